@@ -1,0 +1,1 @@
+"""Dependency-injected microservices for LangGraph agents."""

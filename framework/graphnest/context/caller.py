@@ -1,0 +1,55 @@
+"""Who is asking, whose data they reach, and what they may do."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from graphnest.errors import Forbidden
+
+SETTINGS_WRITE = "settings:write"
+STATE_WRITE = "state:write"
+ASSISTANTS_WRITE = "assistants:write"
+APPROVALS_DECIDE = "approvals:decide"
+
+
+class Owner(NamedTuple):
+    """The part of every storage key that says whose data it is. No user has an empty id, so that is the operator."""
+
+    tenant_id: str = ""
+    user_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """A verified principal. It holds no credential, so a run can store it.
+
+    `trusted` marks a back end with an API key, which has every scope. Without a `user_id` it is the operator.
+    """
+
+    user_id: str = ""
+    tenant_id: str = ""
+    roles: tuple[str, ...] = ()
+    scopes: tuple[str, ...] = ()
+    trusted: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.user_id and not self.trusted:
+            raise Forbidden("A caller needs a `user_id`, unless it is a trusted back end.")
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.tenant_id, self.user_id)
+
+    @property
+    def is_operator(self) -> bool:
+        return self.trusted and not self.user_id
+
+    def may(self, scope: str) -> bool:
+        return self.trusted or scope in self.scopes
+
+    def require(self, scope: str, action: str) -> None:
+        """Raise `Forbidden` unless the caller has `scope`. `action` starts the sentence: "Editing state"."""
+        if not self.may(scope):
+            raise Forbidden(f"{action} needs the scope `{scope}`.")
+
+
+OPERATOR = Caller(trusted=True)
