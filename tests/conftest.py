@@ -1,0 +1,74 @@
+"""Fixtures that every area shares, and the guard between the tests and the developer's own configuration."""
+
+import os
+import re
+import uuid
+from contextlib import chdir
+from urllib.parse import urlsplit
+
+import pytest
+
+_DEVELOPERS_VARIABLE = re.compile(
+    r"GRAPHNEST_(?!TEST_).*|(OPENAI|ANTHROPIC|AZURE_OPENAI|LANGSMITH|LANGCHAIN|LANGGRAPH|OTEL)_.*|.*_API_KEY",
+    re.IGNORECASE,
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_the_developers_configuration(tmp_path_factory):
+    """No fixture of any scope sees the developer's variables, `.env`, `config/` or `.graphnest/`."""
+    with pytest.MonkeyPatch.context() as patch, chdir(tmp_path_factory.mktemp("cwd")):
+        for name in filter(_DEVELOPERS_VARIABLE.fullmatch, list(os.environ)):
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _in_its_own_directory(tmp_path, monkeypatch):
+    """Each test works in its `tmp_path`, so that is where `.env`, `config/` and the default database are."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def mongo_server_url():
+    """This worker's one-member replica set, or the server that GRAPHNEST_TEST_MONGO_URL names."""
+    if url := os.environ.get("GRAPHNEST_TEST_MONGO_URL"):
+        yield url
+        return
+    from tests.support.mongo import ReplicaSet
+
+    with ReplicaSet() as replica_set:
+        yield replica_set.url
+
+
+@pytest.fixture(scope="session")
+def _mongo_client(mongo_server_url):
+    from pymongo import MongoClient
+
+    with MongoClient(mongo_server_url) as client:
+        yield client
+
+
+@pytest.fixture
+def mongo_url(mongo_server_url, _mongo_client):
+    """The URL of a database that no other test has used. It is dropped afterwards."""
+    name = f"test_{uuid.uuid4().hex}"
+    yield urlsplit(mongo_server_url)._replace(path=f"/{name}").geturl()
+    _mongo_client.drop_database(name)
+
+
+@pytest.fixture(params=["sqlite", "mongodb"])
+def database_url(request, tmp_path):
+    """A fresh database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'graphnest.db'}"
+    return request.getfixturevalue("mongo_url")
+
+
+@pytest.fixture
+def model_server():
+    """A scripted OpenAI and Anthropic HTTP server on loopback."""
+    from tests.support.model_server import ModelServer
+
+    with ModelServer() as server:
+        yield server
