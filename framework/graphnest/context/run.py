@@ -1,0 +1,184 @@
+"""`current_run()`: the facts of the run that the calling code is part of."""
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar, overload
+
+import msgspec
+from langchain_core.runnables.config import var_child_runnable_config
+from pydantic import BaseModel
+
+from graphnest.context.caller import Caller
+from graphnest.context.events import Channel, Event
+from graphnest.context.journal import Journal, digest
+from graphnest.context.secrets import Secrets
+from graphnest.context.tokens import Tokens
+from graphnest.context.usage import Usage
+from graphnest.context.wire import to_json, to_plain
+from graphnest.errors import GraphnestError
+
+logger = logging.getLogger(__name__)
+S = TypeVar("S", bound=BaseModel)
+T = TypeVar("T")
+
+MAX_TRACE_ITEMS = 10_000
+MAX_NOTE_CHARACTERS = 8_000
+
+
+class Parent(msgspec.Struct, frozen=True, array_like=True):
+    """The run in another service that called this one. `depth` counts the calls between services so far."""
+
+    service: str
+    thread_id: str
+    run_id: str
+    depth: int = 1
+
+
+class Durability(Protocol):
+    """What the engine does for the code inside a run."""
+
+    async def commit(self) -> None: ...
+
+    def defer(self, kind: str, payload: bytes) -> None: ...
+
+    def place(self, namespace: str) -> str: ...
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class RunContext:
+    """One attempt of a run. Work that has no thread, such as a tool called over MCP, has no `durability`."""
+
+    caller: Caller
+    settings: BaseModel
+    run_id: str
+    execution_id: str
+    thread_id: str = ""
+    assistant_id: str = ""
+    version: str = ""
+    attempt: int = 1
+    parent: Parent | None = None
+    deadline: float = float("inf")
+    """When the run is stopped, on the clock of `time.monotonic`."""
+    secrets: Secrets = field(default_factory=Secrets)
+    usage: Usage = field(default_factory=Usage)
+    journal: Journal = field(default_factory=Journal)
+    events: Channel = field(default_factory=Channel)
+    durability: Durability | None = None
+    outputs: dict[str, list[Any]] = field(default_factory=dict)
+    """Lists that join the reply, such as `attachments` and `buttons`. They are stored with each commit."""
+    timeline: list[dict[str, Any]] = field(default_factory=list)
+    locals: dict[object, Any] = field(default_factory=dict)
+    """What a feature keeps for this attempt, under a key of its own."""
+    tokens: Tokens = field(init=False)
+    _loop: asyncio.AbstractEventLoop = field(init=False, default_factory=asyncio.get_running_loop)
+
+    def __post_init__(self) -> None:
+        self.tokens = Tokens(self.events)
+
+    def settings_as(self, kind: type[S]) -> S:
+        """The run's frozen settings, typed as `kind`."""
+        if isinstance(self.settings, kind):
+            return self.settings
+        return kind.model_validate(self.settings.model_dump(include=set(kind.model_fields)))
+
+    @property
+    def node(self) -> str:
+        """The name of the node that is running, or "" outside one."""
+        return str(_metadata().get("langgraph_node", ""))
+
+    @property
+    def idempotency_key(self) -> str:
+        """A key for this node's side effect: the same on every attempt, and after every wait."""
+        metadata = _metadata()
+        graph = metadata.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
+        place = self.durability.place(graph) if self.durability and graph else ""
+        return digest([self.execution_id, place, metadata.get("langgraph_step"), metadata.get("langgraph_path")])
+
+    @overload
+    async def step(self, name: str, fn: Callable[[], Awaitable[T]]) -> T: ...
+    @overload
+    async def step(self, name: str, fn: Callable[[], T]) -> T: ...
+    async def step(self, name: str, fn: Callable[[], Any]) -> Any:
+        """Call `fn` and record its result, which is returned without a call when the node starts again."""
+        entry = self.journal.entry("step", name, tuple)
+        if not entry.replayed:
+            result = fn()
+            entry.record(await result if inspect.isawaitable(result) else result)
+        return entry.value
+
+    def note(self, message: str, tags: list[str] | tuple[str, ...] | None = None) -> None:
+        """Add a line to the run's timeline and stream. It never waits, and never raises."""
+        try:
+            text = self.secrets.scrub(str(message))[:MAX_NOTE_CHARACTERS]
+            labels = [tags] if isinstance(tags, str) else list(tags or ())
+            note = {"message": text, "tags": [self.secrets.scrub(str(tag))[:100] for tag in labels[:20]]}
+            if len(self.timeline) < MAX_TRACE_ITEMS and self._first_time("note", "", note):
+                self.publish("note", self.trace("note", **note))
+        except Exception:
+            logger.exception("A note could not be recorded.")
+
+    def attach(self, type: str, value: Any) -> None:
+        """Add `{type, value}` to the reply's `attachments`."""
+        attachment = {"type": type, "value": to_plain(value)}
+        if self._first_time("attachment", type, attachment):
+            self.outputs.setdefault("attachments", []).append(attachment)
+
+    def trace(self, kind: str, **facts: Any) -> dict[str, Any]:
+        """Add an item to the run's stored timeline. `at` is now, unless given."""
+        item = {"kind": kind, "at": round(time.time(), 3), "node": self.node, **facts}
+        if len(self.timeline) < MAX_TRACE_ITEMS:
+            self.timeline.append(item)
+        return item
+
+    def publish(self, kind: str, data: Any) -> None:
+        """Send an event to the run's readers, from any thread."""
+        event = Event(kind, to_json(data))
+        if asyncio._get_running_loop() is self._loop:
+            self.events.publish(event)
+        else:
+            self._loop.call_soon_threadsafe(self.events.publish, event)
+
+    async def commit(self) -> None:
+        """Store all that the run has done so far, the journal included. It raises if the thread was taken over."""
+        if self.durability:
+            await self.durability.commit()
+
+    def _first_time(self, kind: str, name: str, value: Any) -> bool:
+        entry = self.journal.entry(kind, name, lambda: value)
+        if not entry.replayed:
+            entry.record_lazily(True)
+        return not entry.replayed
+
+
+_current: ContextVar[RunContext | None] = ContextVar("graphnest_run", default=None)
+
+
+def current_run() -> RunContext:
+    """The run that the calling code is part of."""
+    if (run := _current.get()) is None:
+        raise GraphnestError("`current_run()` only works inside a run: in a node, a tool, a reasoner or a callback.")
+    return run
+
+
+def run_if_any() -> RunContext | None:
+    return _current.get()
+
+
+@contextmanager
+def entered(run: RunContext) -> Iterator[RunContext]:
+    """Make `run` the current one for this task and those that it starts."""
+    token = _current.set(run)
+    try:
+        yield run
+    finally:
+        _current.reset(token)
+
+
+def _metadata() -> dict[str, Any]:
+    return (var_child_runnable_config.get() or {}).get("metadata", {})

@@ -1,0 +1,63 @@
+"""The settings that a version declares, and how layers of them merge."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from graphnest.errors import Invalid
+
+S = TypeVar("S", bound=BaseModel)
+
+
+class SettingsModel(BaseModel):
+    """The base for a section of settings: frozen, and with no unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
+
+
+class ModelSettings(SettingsModel):
+    model_id: str | None = Field(default=None, description="A model of the catalog; its default if unset.")
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    max_tokens: int | None = Field(default=None, gt=0, le=10_000_000)
+
+
+class GraphSettings(SettingsModel):
+    """What can differ between assistants and requests. A version may subclass it."""
+
+    system_prompt: str = ""
+    model_settings: ModelSettings = ModelSettings()
+    available_tools: list[str] = Field(default=[], description="The tools that a run may use; none if empty.")
+    custom_settings: dict[str, Any] = {}
+
+
+def merged(base: Mapping[str, Any], layer: Mapping[str, Any], kind: type[BaseModel] | None = None) -> dict[str, Any]:
+    """`layer` over `base`: objects merge by key, and all else replaces. `kind`'s fields may be in camelCase."""
+    fields = kind.model_fields if kind else {}
+    names = {spelling: name for name, field in fields.items() for spelling in (to_camel(name), field.alias, name)}
+    result, given = dict(base), set()
+    for key, value in layer.items():
+        name = names.get(key, key)
+        if name in given:
+            raise Invalid(f"The setting `{name}` is given twice, in two spellings.")
+        given.add(name)
+        if isinstance(value, Mapping):
+            below = result.get(name)
+            section = _section(fields[name].annotation) if name in fields else None
+            value = merged(below if isinstance(below, Mapping) else {}, value, section)
+        result[name] = value
+    return result
+
+
+def validated(kind: type[S], values: Mapping[str, Any]) -> S:
+    try:
+        return kind.model_validate(values, by_name=True)
+    except ValidationError as error:
+        problems = (f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}" for e in error.errors()[:5])
+        raise Invalid(f"Bad settings. {'; '.join(problems)}.", code="invalid_settings") from None
+
+
+def _section(annotation: Any) -> type[BaseModel] | None:
+    options = get_args(annotation) if type(None) in get_args(annotation) else (annotation,)
+    return next((option for option in options if isinstance(option, type) and issubclass(option, BaseModel)), None)
