@@ -45,7 +45,7 @@ def mongo_server_url():
 def _mongo_client(mongo_server_url):
     from pymongo import MongoClient
 
-    with MongoClient(mongo_server_url) as client:
+    with MongoClient(mongo_server_url, w=1) as client:  # Dropping need not wait for the journal.
         yield client
 
 

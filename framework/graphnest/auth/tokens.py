@@ -1,0 +1,90 @@
+"""End users' JSON Web Tokens."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import jwt
+from cachetools import LRUCache
+
+from graphnest.auth.api_keys import fingerprint
+from graphnest.auth.claims import end_user
+from graphnest.auth.settings import SECRET_BYTES, AuthSettings
+from graphnest.context.caller import Caller
+from graphnest.errors import Unauthenticated
+
+if TYPE_CHECKING:
+    from graphnest.auth.jwks import KeySet
+
+MAX_TOKEN_LENGTH = 32 * 1024
+CACHED_TOKENS = 10_000
+CACHE_SECONDS = 60.0
+CLOCK_SKEW_SECONDS = 30
+
+_EXPIRED = "The token has expired."
+_REASONS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: _EXPIRED,
+    jwt.ImmatureSignatureError: "The token is not valid yet.",
+    jwt.InvalidSignatureError: "The token's signature is wrong.",
+    jwt.InvalidAudienceError: "The token's audience is not one that `GRAPHNEST_JWT_AUDIENCE` names.",
+    jwt.InvalidIssuerError: "The token's issuer is not the one that `GRAPHNEST_JWT_ISSUER` names.",
+}
+
+
+class TokenVerifier:
+    """Checks signature, expiry, issuer and audience. A verdict is reused for a minute at most, never past expiry."""
+
+    def __init__(self, settings: AuthSettings) -> None:
+        self._settings = settings
+        self._key_set = _key_set(settings)
+        self._cache_seconds = min(CACHE_SECONDS, settings.jwks_refresh_seconds)
+        self._verified: LRUCache[bytes, tuple[Caller, float]] = LRUCache(CACHED_TOKENS)
+
+    async def verify(self, token: str) -> Caller:
+        if len(token) > MAX_TOKEN_LENGTH:
+            raise Unauthenticated(f"The token is longer than {MAX_TOKEN_LENGTH} characters.")
+        digest, now = fingerprint(token), time.time()
+        cached = self._verified.get(digest)
+        if cached is not None and now < cached[1]:
+            return cached[0]
+        claims, expires_at = await self._decode(token)
+        if expires_at <= now:  # The allowance for clock skew is for `nbf` and `iat` only.
+            raise Unauthenticated(_EXPIRED)
+        caller = end_user(claims, self._settings)
+        self._verified[digest] = caller, min(expires_at, now + self._cache_seconds)
+        return caller
+
+    async def _decode(self, token: str) -> tuple[dict[str, Any], float]:
+        try:
+            claims = jwt.decode(
+                token,
+                await self._key_for(jwt.get_unverified_header(token)),
+                algorithms=self._settings.algorithms,
+                audience=self._settings.jwt_audience or None,
+                issuer=self._settings.jwt_issuer,
+                leeway=CLOCK_SKEW_SECONDS,
+                options={"require": ["exp"], "verify_sub": False, "enforce_minimum_key_length": True},
+            )
+            return claims, float(claims["exp"])
+        except jwt.MissingRequiredClaimError as error:
+            raise Unauthenticated(f"The token has no `{error.claim}` claim.") from None
+        # PyJWT lets the other classes out for headers and claims of an unexpected type.
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise Unauthenticated(_REASONS.get(type(error), "The bearer token is not a valid JWT.")) from None
+
+    async def _key_for(self, header: dict[str, Any]) -> Any:
+        """The secret serves only HMAC and the key set never does, so a public key cannot pass for a secret."""
+        algorithm = header.get("alg")
+        if algorithm in self._settings.algorithms:
+            if algorithm in SECRET_BYTES and self._settings.jwt_secret:
+                return self._settings.jwt_secret.get_secret_value()
+            if self._key_set is not None:
+                return await self._key_set.key(header.get("kid"), algorithm)
+        raise Unauthenticated(f"The token must be signed with {' or '.join(self._settings.algorithms)}.")
+
+
+def _key_set(settings: AuthSettings) -> "KeySet | None":
+    if settings.jwks_url is None:
+        return None
+    from graphnest.auth.jwks import KeySet  # It imports an HTTP client.
+
+    return KeySet(str(settings.jwks_url), settings.jwks_refresh_seconds)
