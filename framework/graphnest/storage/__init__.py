@@ -1,0 +1,26 @@
+"""Typed collections of owned records, on SQLite or MongoDB, and the scheduler for those that fall due."""
+
+from graphnest.storage.codec import MAX_BODY_BYTES
+from graphnest.storage.collection import Collection, Index
+from graphnest.storage.driver import ANY, Expected, Revision, Stale
+from graphnest.storage.handle import Handle
+from graphnest.storage.scheduler import Scheduler
+from graphnest.storage.storage import Storage
+from graphnest.storage.stored import Stored
+from graphnest.storage.table import SystemHandle, Table
+
+__all__ = [
+    "ANY",
+    "MAX_BODY_BYTES",
+    "Collection",
+    "Expected",
+    "Handle",
+    "Index",
+    "Revision",
+    "Scheduler",
+    "Stale",
+    "Storage",
+    "Stored",
+    "SystemHandle",
+    "Table",
+]

@@ -1,0 +1,90 @@
+"""A collection bound to a service and a database: what the owners' handles and the system handle share."""
+
+import asyncio
+import math
+import os
+from typing import Generic
+from weakref import WeakValueDictionary
+
+from graphnest.errors import Invalid, TooLarge
+from graphnest.storage import keys
+from graphnest.storage.codec import Codec
+from graphnest.storage.collection import Collection, Index, T
+from graphnest.storage.driver import Content, Driver, Listing, Row, Selection
+from graphnest.storage.stored import Stored, read_cursor
+
+MAX_TERMS = 4096
+_MAX_ROWS = 2**31 - 1
+
+
+class Binding(Generic[T]):
+    def __init__(self, collection: Collection[T], service: str, driver: Driver) -> None:
+        self.collection = collection
+        self.name = collection.name
+        self.service = "" if collection.shared else service
+        self.everyone = keys.prefix(self.service)
+        self.codec = Codec(collection)
+        self.updating: WeakValueDictionary[tuple[str, str, str], asyncio.Lock] = WeakValueDictionary()
+        self._driver = driver
+        self._prepared = False
+
+    async def driver(self) -> Driver:
+        """Return the driver, once the collection and its indexes exist."""
+        if not self._prepared:
+            await self._driver.prepare(self.collection)
+            self._prepared = True
+        return self._driver
+
+    def content(self, owner_prefix: str, value: T) -> Content:
+        """Encode `value` under a new revision."""
+        body = self.codec.encode(value)
+        listings = [listing for index in self.collection.indexes if (listing := self._list(index, owner_prefix, value))]
+        return Content(os.urandom(8).hex(), body, listings, self.service, self._due(value))
+
+    def select(
+        self,
+        audience: str,
+        index: Index[T] | str,
+        term: str,
+        locator: str | None = None,
+        start: str | None = None,
+        stop: str | None = None,
+    ) -> Selection:
+        name = index if isinstance(index, str) else index.name
+        kind = "system" if audience == self.everyone else "owned"
+        if not any(known.name == name and getattr(known, kind) for known in self.collection.indexes):
+            raise LookupError(f"The collection `{self.name}` has no index `{name}` with `{kind}=True`.")
+        locator, start, stop = (text and keys.escape(text) for text in (locator, start, stop))
+        return Selection(self.name, name, keys.term_hash(audience, self.name, name, term), locator, start, stop)
+
+    async def scan(
+        self, selection: Selection, after: str | None, reverse: bool, offset: int, limit: int
+    ) -> list[Stored[T]]:
+        position, offset, limit = read_cursor(after, str), row_count(offset), row_count(limit)
+        driver = await self.driver()
+        return self.stored(await driver.scan(selection, position, reverse, offset, limit)) if limit else []
+
+    def stored(self, rows: list[Row]) -> list[Stored[T]]:
+        return [Stored(row, self.codec) for row in rows]
+
+    def _list(self, index: Index[T], owner_prefix: str, value: T) -> Listing | None:
+        terms = dict.fromkeys(index.terms(value))
+        if not terms:
+            return None
+        if len(terms) > MAX_TERMS:
+            raise TooLarge(f"The index `{index.name}` takes {MAX_TERMS} terms of a record; this one has {len(terms)}.")
+        audiences = [owner_prefix] * index.owned + [self.everyone] * index.system
+        hashes = [keys.term_hash(audience, self.name, index.name, term) for audience in audiences for term in terms]
+        return Listing(index.name, hashes, keys.escape(index.order(value)))
+
+    def _due(self, value: T) -> float | None:
+        due = self.collection.due(value) if self.collection.due else None
+        if due is not None and math.isnan(due):
+            raise Invalid(f"The due time of a record of `{self.name}` is not a number.")
+        return None if due is None else float(due)
+
+
+def row_count(number: int) -> int:
+    if number < 0:
+        raise Invalid("A limit or an offset cannot be negative.")
+    return min(number, _MAX_ROWS)
