@@ -5,6 +5,7 @@ from graphnest.storage.collection import Collection, Index
 from graphnest.storage.driver import ANY, Expected, Revision, Stale
 from graphnest.storage.handle import Handle
 from graphnest.storage.scheduler import Scheduler
+from graphnest.storage.settings import StorageSettings
 from graphnest.storage.storage import Storage
 from graphnest.storage.stored import Stored
 from graphnest.storage.table import SystemHandle, Table
@@ -20,6 +21,7 @@ __all__ = [
     "Scheduler",
     "Stale",
     "Storage",
+    "StorageSettings",
     "Stored",
     "SystemHandle",
     "Table",
