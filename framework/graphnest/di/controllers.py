@@ -1,0 +1,93 @@
+"""Controllers: classes whose methods are routes. This only records them; the HTTP layer mounts them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from graphnest.di.errors import DeclarationError, name_of
+from graphnest.di.marks import mark
+
+C = TypeVar("C", bound=type)
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CONTROLLER = "__graphnest_controller__"
+
+
+class Route(NamedTuple):
+    """A route ready to mount: `method` is in capitals, `path` has its prefix, and `handler` is a bound method."""
+
+    method: str
+    path: str
+    handler: Callable[..., Any]
+    public: bool
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Controller:
+    prefix: str
+    public: bool
+
+
+@dataclass(frozen=True)
+class RouteMark:
+    method: str
+    path: str
+    public: bool | None
+    options: Mapping[str, Any]
+
+
+def controller(prefix: str = "", *, public: bool = False) -> Callable[[C], C]:
+    """Declares a controller. Its routes need a caller unless it, or the route, is `public`."""
+    _check_path(prefix, "controller")
+
+    def declare(cls: C) -> C:
+        setattr(cls, _CONTROLLER, Controller(prefix, public))
+        return cls
+
+    return declare
+
+
+def controller_of(cls: object) -> Controller | None:
+    return getattr(cls, _CONTROLLER, None) if isinstance(cls, type) else None
+
+
+@dataclass(frozen=True)
+class _Verb:
+    method: str
+
+    def __call__(self, path: str = "", *, public: bool | None = None, **options: Any) -> Callable[[F], F]:
+        """Declares a route. `public` defaults to the controller's; `options` go to the HTTP framework."""
+        _check_path(path, self.method.lower())
+        return lambda fn: mark(fn, RouteMark(self.method, path, public, options))
+
+
+get = _Verb("GET")
+post = _Verb("POST")
+put = _Verb("PUT")
+patch = _Verb("PATCH")
+delete = _Verb("DELETE")
+
+
+def routes_of(marked: Iterable[tuple[Callable[..., Any], RouteMark, object]]) -> list[Route]:
+    routes: dict[tuple[str, str], Route] = {}
+    for handler, declared, instance in marked:
+        route = _route(handler, declared, type(instance))
+        if (first := routes.setdefault((route.method, route.path), route)) is not route:
+            both = f"`{first.handler.__qualname__}` and `{handler.__qualname__}`"
+            raise DeclarationError(f"{both} both answer `{route.method} {route.path}`.", "Give each its own path.")
+    return list(routes.values())
+
+
+def _route(handler: Callable[..., Any], declared: RouteMark, cls: type) -> Route:
+    owner = controller_of(cls)
+    if owner is None:
+        raise DeclarationError(f"`{name_of(cls)}` has routes but is no controller.", "Add `@controller(prefix)`.")
+    path = "/" + "/".join(part for part in (owner.prefix.strip("/"), declared.path.lstrip("/")) if part)
+    public = owner.public if declared.public is None else declared.public
+    return Route(declared.method, path, handler, public, declared.options)
+
+
+def _check_path(path: object, decorator: str) -> None:
+    if not isinstance(path, str):
+        raise DeclarationError(f"`@{decorator}` on `{name_of(path)}` has no path.", f'Write `@{decorator}("/path")`.')

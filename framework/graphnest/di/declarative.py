@@ -1,0 +1,103 @@
+"""Reads a dependency-injector container as a module that exports everything in it."""
+
+import copy
+import inspect
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias, get_args
+
+from dependency_injector import containers, providers
+
+from graphnest.di.bindings import Binding, ModuleNode, Need
+from graphnest.di.declarations import Provider
+from graphnest.di.errors import HintError
+from graphnest.di.hints import return_hint
+
+Native: TypeAlias = "providers.Provider[Any]"
+
+_STATEFUL = (providers.BaseResource, providers.BaseSingleton)
+
+
+def is_container(source: object) -> bool:
+    return issubclass(source if isinstance(source, type) else type(source), containers.Container)
+
+
+def read_container(node: ModuleNode) -> None:
+    """Binds each provider under its name, and under its class when no other in the container has that class."""
+    # A copy, so that two injectors never share singletons or overrides.
+    container: Any = node.source() if isinstance(node.source, type) else copy.deepcopy(node.source)
+    node.is_container = True
+    named = {native: name for name, native in container.providers.items()}
+    nested = [native for native in container.traverse(types=_STATEFUL) if native not in named]
+    names = named | {native: f"{node.name}.{index}" for index, native in enumerate(nested)}
+    bound = {native: _binding(node, native, name) for native, name in names.items()}
+    for native, binding in bound.items():
+        binding.edges = [(Need(used.token), used) for used in _used_by(native, bound)]
+    node.bindings.update({binding.token: binding for binding in bound.values()})
+    public = [bound[native] for native in named if not _is_open(native)]
+    _bind_classes(node, public)
+    node.exported.update(public)
+
+
+def _binding(node: ModuleNode, native: Native, name: str) -> Binding:
+    if isinstance(native, providers.Dependency) and _is_open(native):
+        wanted = name if native.instance_of is object else native.instance_of
+        return Binding(Provider(f"{node.name}.{name}", use_existing=wanted), node, slot=native)
+    return Binding(Provider(name, use_factory=native), node, slot=native, recipe=_recipe(native), native=True)
+
+
+def _is_open(native: Native) -> bool:
+    """Whether the container leaves this for the application to supply."""
+    return isinstance(native, providers.Dependency) and not native.is_defined
+
+
+def _recipe(native: Native) -> "Native | None":
+    """What to call at the start. Factories and the like have none: they run at each injection."""
+    if isinstance(native, providers.BaseResource) and native.provides is not None:
+        # A Resource would enter and leave an async context in tasks of its own.
+        return providers.Callable(native.provides, *native.args, **native.kwargs)
+    return native if isinstance(native, providers.BaseSingleton | providers.Object) else None
+
+
+def _used_by(native: Native, bound: dict[Native, Binding]) -> Iterator[Binding]:
+    pending = list(native.overridden or native.related)
+    seen: set[Native] = set()
+    while pending:
+        used = pending.pop()
+        if used in seen:
+            continue
+        seen.add(used)
+        if used not in bound:
+            pending.extend(used.related)
+        elif used is not native:
+            yield bound[used]
+
+
+def _bind_classes(node: ModuleNode, public: list[Binding]) -> None:
+    classes = {binding: _class_of(binding.slot) for binding in public}
+    counts = Counter(classes.values())
+    for binding, cls in classes.items():
+        # Otherwise a container's one string would be injected into every parameter hinted `str`.
+        if isinstance(cls, type) and counts[cls] == 1 and cls.__module__ != "builtins":
+            node.bindings[cls] = binding
+
+
+def _class_of(native: Native) -> object:
+    if isinstance(native, providers.Dependency):
+        return native.instance_of
+    if isinstance(native, providers.Object):
+        return type(native.provides)
+    if not isinstance(native, (*_STATEFUL, providers.Factory, providers.Callable)):
+        return None
+    made_by: Any = native.provides
+    return _made_by(inspect.unwrap(made_by)) if inspect.isroutine(made_by) else made_by
+
+
+def _made_by(function: Any) -> object:
+    try:
+        hint = return_hint(function)
+    except HintError:
+        return None  # The provider is still there by name.
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        return next(iter(get_args(hint)), None)
+    return hint

@@ -1,0 +1,121 @@
+"""The injector: one checked application, and the objects that it builds."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, Self, TypeVar, overload
+
+from graphnest.di.bindings import Binding
+from graphnest.di.container import compile_container
+from graphnest.di.controllers import Route, RouteMark, routes_of
+from graphnest.di.declarations import DynamicModule, Provider, Scope, Token
+from graphnest.di.description import describe
+from graphnest.di.errors import DuplicateProviderError, LifecycleError, MissingProviderError, ScopeError, name_of
+from graphnest.di.health import Health, check_all
+from graphnest.di.lifecycle import Instance, Lifecycle
+from graphnest.di.marks import marks_of
+from graphnest.di.plan import Plan
+from graphnest.di.run_scope import RunScopes
+
+T = TypeVar("T")
+
+
+class Declared(NamedTuple):
+    """A provider as known before the start. `cls` is the class that will be built, if that is known."""
+
+    token: Token
+    cls: type | None
+    module: str
+    scope: Scope
+
+
+class InjectorModule:
+    """Makes the `Injector` injectable everywhere."""
+
+
+class Injector:
+    """Creating one checks the wiring and runs no constructor. `async with` builds the singletons, then closes them."""
+
+    def __init__(
+        self, root_module: object, *, overrides: Sequence[type | Provider] = (), extra_imports: Sequence[object] = ()
+    ) -> None:
+        itself = [Provider(Injector, use_value=self)]
+        own = DynamicModule(InjectorModule, providers=itself, exports=itself, is_global=True)
+        self._plan = Plan(root_module, [own, *extra_imports], overrides)
+        self._scopes = RunScopes()
+        self._lifecycle = Lifecycle(self._plan)
+        self.container = compile_container(self._plan, self._scopes)
+
+    async def __aenter__(self) -> Self:
+        await self._lifecycle.start()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._lifecycle.stop(error)
+
+    @overload
+    def get(self, token: Callable[..., T]) -> T: ...
+    @overload
+    def get(self, token: Token) -> Any: ...
+    def get(self, token: Any) -> Any:
+        """The singleton behind `token`, in whichever module, exported or not."""
+        binding = self._only(token)
+        if binding.scope == "run":
+            raise ScopeError(f"`{binding.name}` lives for one run.", f"Inject `PerRun[{binding.name}]`.")
+        if not self._lifecycle.running or (binding.recipe is not None and not binding.slot.overridden):
+            raise LifecycleError(
+                f"`{binding.name}` is not built. Ask in `on_start()`, or inside `async with injector:`."
+            )
+        return binding.slot()
+
+    def tokens(self) -> list[Token]:
+        """Every token that has a provider. Works before the start."""
+        return list(dict.fromkeys(token for node in self._plan.modules for token in node.bindings))
+
+    def declared(self) -> list[Declared]:
+        """Every provider, overrides applied, in dependency order. Works before the start."""
+        return [Declared(b.token, b.provider.use_class, b.module.name, b.scope) for b in self._plan.bindings]
+
+    def describe(self) -> dict[str, Any]:
+        """Modules, providers and their dependencies as plain data. Works before the start."""
+        return describe(self._plan)
+
+    def instances(self) -> list[Instance]:
+        """Each singleton once, in dependency order. Works from `on_start` on."""
+        return list(self._lifecycle.instances)
+
+    def marked(self, kind: type[T]) -> list[tuple[Callable[..., Any], T, Any]]:
+        """`(bound method, mark, instance)` for each mark of this kind on a singleton. Works from `on_start` on."""
+        self._refuse_run_scoped_marks(kind)
+        instances = [each.instance for each in self._lifecycle.instances]
+        return [(getattr(each, name), value, each) for each in instances for name, value in marks_of(type(each), kind)]
+
+    def routes(self) -> list[Route]:
+        """The routes of all controllers, each controller's in the order written. Works from `on_start` on."""
+        return routes_of(self.marked(RouteMark))
+
+    def run_scope(self) -> AbstractAsyncContextManager[None]:
+        """A new scope for the calling task and the tasks that it starts. It shares nothing with an outer one."""
+        return self._scopes.open()
+
+    async def health(self, timeout: float = 3.0) -> dict[str, Health]:
+        """The result of every singleton's `check_health`. One that takes over `timeout` seconds has failed."""
+        return await check_all(self._lifecycle.instances, timeout)
+
+    def _only(self, token: Token) -> Binding:
+        found = self._plan.visibility.anywhere(token)
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            fix = self._plan.visibility.how_to_provide(token, "a module")
+            raise MissingProviderError(f"No module provides `{name_of(token)}`.", fix)
+        owners = " and ".join(f"`{binding.module.name}`" for binding in found)
+        fix = "Inject it into a provider of the module that you mean."
+        raise DuplicateProviderError(f"`{name_of(token)}` is ambiguous: {owners} each provide it.", fix)
+
+    def _refuse_run_scoped_marks(self, kind: type) -> None:
+        for _, cls, _, scope in self.declared():
+            if scope == "run" and cls and (found := next(marks_of(cls, kind), None)):
+                raise ScopeError(
+                    f"`{cls.__name__}.{found[0]}` is looked for at the start, but its class is run-scoped.",
+                    "Make the class a singleton, and inject what lives for one run as `PerRun[...]`.",
+                )

@@ -1,0 +1,106 @@
+"""Checks the whole application before any constructor runs, and puts its providers in building order."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphnest.di.bindings import Binding, ModuleNode, Need
+from graphnest.di.controllers import controller_of
+from graphnest.di.declarations import Provider, as_provider
+from graphnest.di.errors import CycleError, DeclarationError, ScopeError, WiringError, name_of
+from graphnest.di.hints import needs_of
+from graphnest.di.modules import ModuleReader
+from graphnest.di.ordering import dependencies_first
+from graphnest.di.visibility import Visibility
+
+
+class Plan:
+    """An application that is known to be buildable. `bindings` lists each after those that it needs."""
+
+    def __init__(self, root: object, extras: Sequence[object], overrides: Sequence[type | Provider]) -> None:
+        reader = ModuleReader(root, extras)
+        self.root, self.modules = reader.root, reader.modules
+        self.visibility = Visibility(self.modules)
+        self.bindings = list(dict.fromkeys(each for node in self.modules for each in node.bindings.values()))
+        for override in overrides:
+            self._override(as_provider(override, "`overrides`"))
+        self._link_all()
+        self.bindings = dependencies_first(self.bindings, lambda binding: binding.dependencies, _cycle)
+        for binding in self.bindings:
+            self._check_scope(binding)
+
+    def chain_to(self, binding: Binding) -> list[str]:
+        """A path from a provider that nothing needs down to `binding`."""
+        needed_by = {target: each for each in reversed(self.bindings) for target in each.dependencies}
+        chain = {binding: None}
+        while binding in needed_by and (binding := needed_by[binding]) not in chain:
+            chain[binding] = None
+        return [link.label for link in reversed(chain)]
+
+    def _override(self, provider: Provider) -> None:
+        matches = self.visibility.anywhere(provider.token)
+        if not matches:
+            fix = self.visibility.how_to_provide(provider.token, "a module")
+            raise DeclarationError(f"The override of `{name_of(provider.token)}` matches no provider.", fix)
+        for binding in matches:
+            if binding.native:
+                binding.slot.reset_override()
+            binding.provider, binding.overridden = replace(provider, token=binding.token), True
+            binding.scope = provider.declared_scope or (binding.scope if provider.target else "singleton")
+
+    def _link_all(self) -> None:
+        """Links everything that can be linked before reporting a mistake, as its chain needs the other edges."""
+        mistakes: list[tuple[Binding, WiringError]] = []
+        for binding in self.bindings:
+            try:
+                self._link(binding)
+            except WiringError as error:
+                mistakes.append((binding, error))
+        if mistakes:
+            binding, mistake = mistakes[0]
+            mistake.chain = (*self.chain_to(binding), *mistake.chain)
+            raise mistake
+
+    def _link(self, binding: Binding) -> None:
+        if not binding.autowired:
+            return
+        provider = binding.provider
+        needs = needs_of(provider.target) if provider.target else []
+        if provider.use_existing is not None:
+            needs = [Need(provider.use_existing)]
+        binding.edges = [(need, self._resolve(binding, need)) for need in needs]
+
+    def _resolve(self, binding: Binding, need: Need) -> Binding | None:
+        viewpoints = self._viewpoints(binding)
+        found = next(filter(None, (self.visibility.find(need.token, node) for node in viewpoints)), None)
+        if found or need.optional:
+            return found
+        error = self.visibility.missing(binding, need, viewpoints[-1])
+        error.chain = (name_of(need.token),)
+        raise error
+
+    def _viewpoints(self, binding: Binding) -> list[ModuleNode]:
+        """An override also sees what the root module sees; an imported container is supplied by its importers."""
+        node = binding.module
+        own = node.importers if node.is_container and node.importers else [node]
+        return [*own, self.root] if binding.overridden else own
+
+    def _check_scope(self, binding: Binding) -> None:
+        if binding.provider.use_existing is not None and not binding.module.is_container:
+            binding.scope = binding.dependencies[0].scope
+        if binding.scope == "run":
+            if controller_of(binding.token) or binding.native:
+                problem = f"`{binding.label}` is used outside runs, so it cannot be run-scoped."
+                raise ScopeError(problem, "Make it a singleton.", self.chain_to(binding))
+            return
+        for need, target in binding.edges:
+            if target and target.scope == "run" and not need.per_run:
+                raise ScopeError(
+                    f"Cannot build `{binding.label}`: it is a singleton, but its {need} lives for one run.",
+                    f"Ask for `PerRun[{target.name}]` and `await` its `get()`, or make `{binding.label}` run-scoped.",
+                    [*self.chain_to(binding), target.label],
+                )
+
+
+def _cycle(path: list[Binding]) -> CycleError:
+    fix = "Move what they share into a provider of its own, which needs none of them."
+    return CycleError(f"Cannot build `{path[0].label}`: it needs itself.", fix, [link.label for link in path])

@@ -1,0 +1,162 @@
+"""Objects that live for one run."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
+
+from graphnest.di.bindings import Binding
+from graphnest.di.construction import construct
+from graphnest.di.errors import LifecycleError
+
+T_co = TypeVar("T_co", covariant=True)
+
+logger = logging.getLogger(__name__)
+
+
+class PerRun(Generic[T_co]):
+    """How a singleton reaches a run-scoped object. In a unit test, make one from any async function."""
+
+    def __init__(self, get: Callable[[], Awaitable[T_co]]) -> None:
+        self._get = get
+
+    async def get(self) -> T_co:
+        """The current run's object, built on first use. Raises `LifecycleError` outside a run."""
+        return await self._get()
+
+
+class RunScopes:
+    """Knows which of an injector's scopes the calling task is in."""
+
+    def __init__(self) -> None:
+        self._current: ContextVar[RunScope | None] = ContextVar("run_scope", default=None)
+
+    def open(self) -> "RunScope":
+        return RunScope(self._current)
+
+    async def get(self, binding: Binding) -> Any:
+        return await self._scope(binding).get(binding)
+
+    def built(self, binding: Binding) -> Any:
+        return self._scope(binding).built(binding)
+
+    def _scope(self, binding: Binding) -> "RunScope":
+        if scope := self._current.get():
+            return scope
+        raise LifecycleError(
+            f"`{binding.name}` was asked for outside a run. Call `get()` in a node, tool or callback, "
+            "or inside `async with injector.run_scope():`."
+        )
+
+
+class RunScope:
+    """Builds each object at most once, and closes them in reverse. They see the block's exception but cannot hide it."""
+
+    __slots__ = ("_current", "_ended", "_holders", "_opened", "_reset")
+
+    def __init__(self, current: "ContextVar[RunScope | None]") -> None:
+        self._current = current
+        self._holders: dict[Binding, _Holder] = {}
+        self._opened: dict[Binding, Any] = {}
+        self._ended = False
+
+    async def __aenter__(self) -> None:
+        self._reset = self._current.set(self)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._ended = True
+        try:
+            if self._holders:
+                await self._close(error)
+        finally:
+            self._current.reset(self._reset)
+
+    async def get(self, binding: Binding) -> Any:
+        if binding.scope != "run" or binding.slot.overridden:
+            return binding.slot()
+        if binding not in self._opened:
+            if self._ended:
+                raise LifecycleError(f"`{binding.name}` was asked for after its run ended.")
+            if binding not in self._holders or self._holders[binding].failed:
+                self._holders[binding] = _Holder(lambda stack: self._build(binding, stack))
+            await self._holders[binding].opened()
+        return self.built(binding)
+
+    def built(self, binding: Binding) -> Any:
+        if binding not in self._opened:
+            raise LifecycleError(f"`{binding.name}` is not open in this run. Inject `PerRun[{binding.name}]`.")
+        return self._opened[binding]
+
+    async def _build(self, binding: Binding, stack: AsyncExitStack) -> None:
+        for need, source in binding.edges:
+            if source and source.scope == "run" and not need.per_run:
+                await self.get(source)
+        self._opened[binding] = await construct(binding, stack)
+
+    async def _close(self, error: BaseException | None) -> None:
+        """Goes on after a failure, which those still open then see. The first failure is the one that is raised."""
+        failure = error
+        unfinished = [binding for binding in self._holders if binding not in self._opened]
+        for binding in unfinished:
+            self._holders[binding].abandon()
+        for binding in [*unfinished, *reversed(self._opened)]:
+            try:
+                await self._holders[binding].close(failure)
+            except BaseException as raised:
+                if failure is None or isinstance(raised, asyncio.CancelledError):
+                    failure = raised
+                elif raised is not failure:
+                    logger.exception("Closing `%s` failed.", binding.label)
+            self._opened.pop(binding, None)
+        if failure is not None and failure is not error:
+            raise failure
+
+
+class _Holder:
+    """A task that opens one object, waits, and closes it.
+
+    The task that asks first is usually a node's, and ends before the run does; but task groups and cancel scopes
+    must be left in the task that entered them.
+    """
+
+    def __init__(self, build: Callable[[AsyncExitStack], Awaitable[None]]) -> None:
+        self._settled = asyncio.Event()
+        self._released = asyncio.Event()
+        self._build_error: BaseException | None = None
+        self._run_error: BaseException | None = None
+        self._task = asyncio.create_task(self._hold(build))
+
+    @property
+    def failed(self) -> bool:
+        return self._build_error is not None
+
+    async def opened(self) -> None:
+        await self._settled.wait()
+        if self._build_error is not None:
+            raise self._build_error
+
+    def abandon(self) -> None:
+        self._fail(LifecycleError("The run ended while a run-scoped object was being built."))
+        self._task.cancel()
+
+    async def close(self, error: BaseException | None) -> None:
+        self._run_error = error
+        self._released.set()
+        await (asyncio.wait([self._task]) if self.failed else self._task)
+
+    async def _hold(self, build: Callable[[AsyncExitStack], Awaitable[None]]) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                await build(stack)
+            except BaseException as error:
+                return self._fail(error)
+            self._settled.set()
+            await self._released.wait()
+            if (seen := self._run_error) is not None:
+                await stack.__aexit__(type(seen), seen, seen.__traceback__)
+
+    def _fail(self, error: BaseException) -> None:
+        self._build_error = self._build_error or error
+        self._settled.set()
