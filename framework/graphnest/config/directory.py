@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, InitErrorDetails
 
 from graphnest.config.environment import Environment
 from graphnest.config.problems import nearest, sentence
@@ -46,8 +46,7 @@ class ConfigDir:
         """
         path = self.find(name)
         file = YamlFile(path) if path else None
-        # A section whose lines are all commented out reads as null, and means "nothing here".
-        data = {key: value for key, value in file.data.items() if value is not None} if file else {}
+        data = _without_empty_sections(file.data, model) if file else {}
         try:
             return _validate(model, data)
         except ValidationError as error:
@@ -57,10 +56,38 @@ class ConfigDir:
             raise StartupError("\n".join(lines)) from None
 
 
+def _without_empty_sections(data: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    """A section whose lines are all commented out reads as null, and means "nothing here"."""
+    return {key: value for key, value in data.items() if value is not None or key not in model.model_fields}
+
+
 def _validate(model: type[ModelT], data: dict[str, Any]) -> ModelT:
-    # Forbidding at the call reaches nested models, but would also overrule one that asks for extra keys.
-    takes_extras = any(nested.model_config.get("extra") == "allow" for nested in _models_in(model, set()))
-    return model.model_validate(data, extra=None if takes_extras else "forbid")
+    """Forbidding extra keys at the call reaches nested models, but also overrules those that allow them."""
+    try:
+        return model.model_validate(data, extra="forbid")
+    except ValidationError as error:
+        if not any(nested.model_config.get("extra") == "allow" for nested in _models_in(model, set())):
+            raise
+        loaded = model.model_validate(data)
+        if dropped := [problem for problem in error.errors() if _was_dropped(loaded, problem)]:
+            details = [InitErrorDetails(type="extra_forbidden", loc=problem["loc"], input=None) for problem in dropped]
+            raise ValidationError.from_exception_data(model.__name__, details) from None
+        return loaded
+
+
+def _was_dropped(loaded: BaseModel, problem: ErrorDetails) -> bool:
+    """Whether the problem is an extra key that its model ignored instead of keeping."""
+    if problem["type"] != "extra_forbidden":
+        return False
+    holder: Any = loaded
+    for part in problem["loc"][:-1]:
+        if isinstance(holder, BaseModel):
+            holder = getattr(holder, str(part), None)
+        elif isinstance(holder, dict):
+            holder = holder.get(part)
+        else:
+            holder = holder[part] if isinstance(holder, list | tuple) and isinstance(part, int) else None
+    return isinstance(holder, BaseModel) and holder.model_extra is None
 
 
 def _models_in(annotation: Any, seen: set[type[BaseModel]]) -> Iterator[type[BaseModel]]:

@@ -61,7 +61,7 @@ class YamlFile:
             raise StartupError(f"`{path}` has the control character U+{error.character:04X}. Remove it.") from None
         except RecursionError:
             raise StartupError(f"`{path}` is nested too deeply, or an alias in it contains itself.") from None
-        except ValueError:
+        except (ValueError, KeyError, AttributeError):  # PyYAML, for `!!int x`, `!!bool x` and `!!timestamp x`.
             raise StartupError(f"`{path}` has a value that does not fit its type. Put it in quotes.") from None
 
     def locate(self, location: Sequence[str | int]) -> tuple[str, int]:

@@ -1,0 +1,77 @@
+# Sourced by scripts/test, from the repository's root: finds or installs the programs that the tests drive.
+# What cannot be installed is listed by report_missing_tools, and the tests that need it fail.
+
+TOOLS="$HOME/.cache/graphnest/tools"
+MISSING_TOOLS=""
+export PATH="$PATH:$TOOLS/bin"
+
+ensure_tools() {
+  ensure_mongodb
+  has docker-compose || from_conda_forge docker-compose || missing "docker-compose: put it on PATH"
+  ensure_chromium
+  ensure_node_packages
+}
+
+report_missing_tools() {
+  [ -z "$MISSING_TOOLS" ] && return
+  printf '\nThese could not be found or installed, so the tests that need them fail:\n%s' "$MISSING_TOOLS" >&2
+  echo "With micromamba, mamba or conda on PATH, scripts/test installs all but Chromium from conda-forge." >&2
+}
+
+ensure_mongodb() {
+  [ -n "${GRAPHNEST_TEST_MONGOD:-}" ] || { has mongod && has mongos; } || from_conda_forge 'mongodb>=8' ||
+    missing "MongoDB 8 or newer: put mongod and mongos on PATH, or set GRAPHNEST_TEST_MONGOD to mongod's path"
+}
+
+ensure_chromium() {
+  has chromium || has chromium-browser || has google-chrome || from_apt chromium ||
+    missing "Chromium: put it on PATH as chromium"
+}
+
+ensure_node_packages() {
+  local manifest
+  if ! has npm && ! from_conda_forge nodejs; then
+    missing "Node.js: put node and npm on PATH"
+    return
+  fi
+  while IFS= read -r manifest; do
+    npm_install "$(dirname "$manifest")" </dev/null || missing "the npm packages of $manifest"
+  done < <(find tests -name node_modules -prune -o -name package.json -print)
+}
+
+npm_install() {
+  local stamp="$1/node_modules/.installed-package.json"
+  cmp -s "$1/package.json" "$stamp" && return
+  echo "Installing the npm packages of $1" >&2
+  (cd "$1" && npm install --no-audit --no-fund --no-package-lock --loglevel=error) &&
+    mkdir -p "$1/node_modules" && cp "$1/package.json" "$stamp"
+}
+
+from_conda_forge() {
+  local client action=create
+  [ -d "$TOOLS/conda-meta" ] && action=install
+  for client in micromamba mamba conda; do
+    if has "$client"; then
+      echo "Installing $1 from conda-forge into $TOOLS" >&2
+      "$client" "$action" --yes --quiet --prefix "$TOOLS" --override-channels --channel conda-forge "$1"
+      return
+    fi
+  done
+  return 1
+}
+
+from_apt() {
+  [ "$(id -u)" = 0 ] && has apt-get || return 1
+  echo "Installing $1 with apt" >&2
+  apt-get update -qq &&
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
+      -o DPkg::Lock::Timeout=300 "$1" >/dev/null
+}
+
+has() {
+  command -v "$1" >/dev/null
+}
+
+missing() {
+  MISSING_TOOLS="$MISSING_TOOLS  - $1"$'\n'
+}
