@@ -2,8 +2,10 @@
 
 import pytest
 
-from graphnest.auth import AuthRequest, AuthSettings, Gatekeeper, default_authenticator
+from graphnest.auth import Authenticator, AuthRequest, AuthSettings, Gatekeeper, default_authenticator
+from graphnest.auth.module import AuthModule
 from graphnest.context.caller import OPERATOR, Caller
+from graphnest.di import Injector, Provider
 from graphnest.errors import StartupError, Unauthenticated
 
 
@@ -48,4 +50,20 @@ def test_auth_is_off_only_for_the_loopback_default():
     assert not gatekeeper().auth_required
     assert gatekeeper(api_keys=["key"]).auth_required
     assert gatekeeper(jwt_secret="s" * 32).auth_required
-    assert Gatekeeper(Forgetful()).auth_required
+
+
+async def test_the_module_reads_the_environment(monkeypatch):
+    monkeypatch.setenv("GRAPHNEST_API_KEYS", "key")
+    async with Injector(AuthModule) as injector:
+        assert await injector.get(Gatekeeper).identify(AuthRequest({"x-api-key": "key"})) == OPERATOR
+
+
+async def test_an_override_replaces_the_authenticator_and_counts_as_auth():
+    class Guests:
+        async def authenticate(self, request):
+            return Caller("guest")
+
+    async with Injector(AuthModule, overrides=[Provider(Authenticator, use_class=Guests)]) as injector:
+        keeper = injector.get(Gatekeeper)
+        assert keeper.auth_required
+        assert await keeper.identify(AuthRequest({})) == Caller("guest")

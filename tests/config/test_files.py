@@ -81,7 +81,9 @@ def test_words_are_not_turned_into_other_things(monkeypatch):
         ("models:\n  a:\n    provider: x\n    args:\n    - 1.10", "line 5, at `models.a.args.0`: expected text. Put"),
         ("models:\n  a: {retries: 1}", "line 2, at `models.a`: the key `provider` is required."),
         ("models:\n  a: {provider: x}\n  a: {provider: y}", "line 3: the key `a` appears twice."),
-        ("models:\n\ta: hunter2", "line 2: found character '\\t'"),
+        ("models:\n\ta: hunter2", "line 2: YAML does not allow a tab here."),
+        ("anything:\n  a:\n  \xa0\xa0b: hunter2", "line 3: a no-break space"),
+        ("anything:\xa0hunter2", "line 1: a no-break space"),
         ("models:\n  a: 'hunter2\n", "from line 2"),
         ("models: {}\n---\nmodels: {}", "line 3: a second document"),
         ("- hunter2", "line 1: expected `key: value` lines."),
@@ -93,7 +95,7 @@ def test_words_are_not_turned_into_other_things(monkeypatch):
         ("anything: &loop [*loop]", "contains itself"),
         ("anything:\n- &a0 [x, x]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "200,000 values"),
     ],
-    ids=range(19),
+    ids=lambda text: text[:30],
 )
 def test_a_mistake_names_the_file_and_place_but_no_value(content, expected):
     with pytest.raises(StartupError) as failure:

@@ -24,6 +24,8 @@ TOOLS = Path.home() / ".cache/graphnest/tools/bin"
 START_SECONDS = 90
 _MEMORY = Path("/dev/shm")
 _MEMORY_NEEDED = 4 << 30
+# Its input ends when the process that started it does, even by SIGKILL, which runs no clean-up of its own.
+_JANITOR = 'read _; [ -f "$1/pid" ] && kill -9 "$(cat "$1/pid")" && sleep 1; rm -rf "$1"'
 
 
 def find_binary(name: str = "mongod") -> Path:
@@ -93,13 +95,14 @@ class _Server(_Deployment):
         """Run an admin command on this very process."""
         client: MongoClient[dict[str, Any]]
         with MongoClient(self.url, serverSelectionTimeoutMS=START_SECONDS * 1000) as client:
-            return client.admin.command(command, value, **arguments)
+            return dict(client.admin.command(command, value, **arguments))
 
     def start(self) -> None:
         self._log.touch()
         earlier_starts = self._starts()
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(self._command, cwd=self.directory, stdout=log, stderr=log)
+        (self.directory / "pid").write_text(str(self.process.pid))
         wait_until(lambda: not self.running or self._starts() > earlier_starts, START_SECONDS)
         if not self.running:
             raise RuntimeError(f"`{self._command[0]}` did not start:\n{self._log.read_text(errors='replace')[-3000:]}")
@@ -109,11 +112,14 @@ class _Server(_Deployment):
         if self.process is not None:
             self.process.send_signal(signal.SIGTERM if graceful else signal.SIGKILL)
             self.process.wait(START_SECONDS)
+            (self.directory / "pid").unlink(missing_ok=True)
 
     def _open(self) -> None:
         self.directory = _scratch_directory(self._on_disk)
         self._log = self.directory / "server.log"
-        self._cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
+        janitor = ["sh", "-c", _JANITOR, "janitor", str(self.directory)]
+        process = subprocess.Popen(janitor, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+        self._cleanup.callback(process.communicate, b"\n")
         self._cleanup.callback(self.stop)
         self.start()
 

@@ -12,6 +12,8 @@ from graphnest.config.text import read_text
 from graphnest.errors import StartupError
 
 MAX_VALUES = 200_000
+# Text copied from a web page has these as indentation or after a key, where they would become part of a key.
+_WRONG_SPACE = re.compile(r"^ *(?:-|[\w.-]+:)?\xa0", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.1, which PyYAML reads, takes `no` for false, `0123` for 83, `12:30` for 750 and `2024-10-22` for a date.
 _PLAIN_SCALARS = {
@@ -26,10 +28,10 @@ _PLAIN_SCALARS = {
 class _Loader(yaml.SafeLoader):
     """Reads keys as text, and a bare word as text unless it is plainly a number, a boolean or null."""
 
-    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         if kind is yaml.ScalarNode and implicit[0]:
             return _TAG + next((tag for tag, form in _PLAIN_SCALARS.items() if re.fullmatch(form, value)), "str")
-        return str(super().resolve(kind, value, implicit))  # type: ignore[no-untyped-call]
+        return str(super().resolve(kind, value, implicit))
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -52,8 +54,12 @@ class YamlFile:
         self.path = path
         self.data: dict[str, Any] = {}
         self._root: yaml.Node | None = None
+        text = read_text(path)
+        if lookalike := _WRONG_SPACE.search(text):
+            line = text.count("\n", 0, lookalike.end()) + 1
+            raise StartupError(f"`{path}`, line {line}: a no-break space stands where YAML needs a plain one.")
         try:
-            self._parse(read_text(path))
+            self._parse(text)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise StartupError(f"`{path}`, line {line}: {_reason(error)}.") from None
@@ -84,10 +90,12 @@ class YamlFile:
             raise ConstructorError(None, None, "expected `key: value` lines", self._root.start_mark)
         if _expanded_size(self._root, {}) > MAX_VALUES:
             raise StartupError(f"`{self.path}` has more than {MAX_VALUES:,} values, counting each use of an alias.")
-        self.data = _Loader("").construct_document(self._root)  # type: ignore[no-untyped-call]
+        self.data = _Loader("").construct_document(self._root)
 
 
 def _reason(error: yaml.MarkedYAMLError) -> str:
+    if "'\\t'" in str(error.problem):
+        return "YAML does not allow a tab here. Use spaces"
     if error.context and error.context_mark:
         return f"{error.problem} ({error.context}, from line {error.context_mark.line + 1})"
     return str(error.problem)
