@@ -1,0 +1,136 @@
+"""LangGraph's saver, on threads' logs."""
+
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, Final, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+)
+
+from graphnest.checkpoints.blocking import BlockingSaver
+from graphnest.checkpoints.log.thread_log import ThreadLog
+from graphnest.checkpoints.reader import Reader
+from graphnest.checkpoints.records import config_of, stage_checkpoint, stage_writes
+from graphnest.errors import Invalid
+
+CHECKPOINTER: Final = "CHECKPOINTER"
+
+
+class Checkpointer(BlockingSaver):
+    """In a run, writing only stages, and the source decides when to commit. Outside one, each call is a commit."""
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        async with self._reading(_thread_id(config)) as log:
+            return await Reader(log, self._serializer, config).get()
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        """Newest first; thread by thread if the config names none."""
+        config = {"configurable": (config or {}).get("configurable", {})}
+        before_id, count = get_checkpoint_id(before) if before else None, 0
+        if limit is not None and limit <= 0:
+            return
+        async for thread_id in self._thread_ids(config):
+            async with self._reading(thread_id) as log:
+                async for found in Reader(log, self._serializer, config).newest_first(filter, before_id):
+                    yield found
+                    if (count := count + 1) == limit:
+                        return
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        async with self._reading(_thread_id(config)) as log:
+            return await Reader(log, self._serializer, config).delta_history(channels)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        """Looks at every channel, whatever `new_versions` says, since a node may have edited one in place."""
+        thread_id = _thread_id(config)
+        saved = config_of(thread_id, config["configurable"].get("checkpoint_ns", ""), checkpoint["id"])
+        active = self._source.active(thread_id)
+        async with nullcontext(active.log) if active else self._source.writing(thread_id) as log:
+            await log.load()
+            tool_calls = stage_checkpoint(log, self._serializer, config, checkpoint, metadata)
+        if active:
+            await active.checkpointed(saved, checkpoint, tool_calls)
+        return saved
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        thread_id = _thread_id(config)
+        active = self._source.active(thread_id)
+        async with nullcontext(active.log) if active else self._source.writing(thread_id) as log:
+            await log.load()
+            stage_writes(log, config, writes, (task_id, task_path))
+        if active:
+            active.written()
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._source.delete(str(thread_id))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Reads every thread that the source lists, and rewrites those in which the runs left something."""
+        wanted = {str(run_id) for run_id in run_ids}
+        for thread_id in [thread_id async for thread_id in self._source.thread_ids()] if wanted else ():
+            async with self._reading(thread_id) as log:
+                affected = await log.holds_runs(wanted)
+            if affected:
+                async with self._source.writing(thread_id) as log:
+                    await log.delete_runs(wanted)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        if source_thread_id == target_thread_id or await self._is_empty(str(source_thread_id)):
+            return
+        async with self._reading(str(source_thread_id)) as source, self._source.writing(str(target_thread_id)) as log:
+            await log.copy_from(source)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise Invalid(f"There is no pruning strategy {strategy!r}; use `keep_latest` or `delete`.")
+        for thread_id in map(str, thread_ids):
+            if not await self._is_empty(thread_id):
+                async with self._source.writing(thread_id) as log:
+                    await log.prune(keep_latest=strategy == "keep_latest")
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
+        """There is nothing to allow, as loading neither imports nor calls what stored data names."""
+        return self
+
+    def _reading(self, thread_id: str) -> AbstractAsyncContextManager[ThreadLog]:
+        active = self._source.active(thread_id)
+        return nullcontext(active.log) if active else self._source.reading(thread_id)
+
+    async def _is_empty(self, thread_id: str) -> bool:
+        async with self._reading(thread_id) as log:
+            return not (log.head.tail or log.head.page or log.dirty)
+
+    async def _thread_ids(self, config: RunnableConfig) -> AsyncIterator[str]:
+        if "thread_id" in config["configurable"]:
+            yield _thread_id(config)
+            return
+        async for thread_id in self._source.thread_ids():
+            yield thread_id
+
+
+def _thread_id(config: RunnableConfig) -> str:
+    return str(config["configurable"]["thread_id"])

@@ -1,0 +1,135 @@
+"""Which classes can be stored, and how one is found again by name among those already imported."""
+
+import dataclasses
+import sys
+from enum import Enum
+from typing import Any, Final, NamedTuple
+
+from langchain_core.messages import BaseMessage
+from langgraph.store.base import Item
+from langgraph.types import Send
+from pydantic import BaseModel
+
+from graphnest.checkpoints.codec.trees import ENUM, MODEL, NAMED_TUPLE, OBJECT, VALUE, Refusal
+from graphnest.checkpoints.codec.value_types import value_type_of
+
+MESSAGE: Final = "message"  # a model that is worth interning
+PLAIN: Final = "plain"  # stored as the built-in that it extends
+ERROR: Final = "error"  # stored as its repr, as LangGraph expects
+
+_MAX_CLASSES: Final = 4096
+
+
+class Shape(NamedTuple):
+    """How a class's instances are stored."""
+
+    kind: str
+    name: str = ""
+    fields: tuple[str, ...] = ()
+
+
+def tag_of(cls: Any) -> str | None:
+    """The tag under which instances are stored with their class's name, if they can be."""
+    if issubclass(cls, BaseModel):
+        return MODEL
+    if issubclass(cls, Enum):
+        return ENUM
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return NAMED_TUPLE
+    return OBJECT if dataclasses.is_dataclass(cls) or issubclass(cls, Send | Item) else None
+
+
+def fields_of(cls: Any) -> tuple[str, ...]:
+    if issubclass(cls, BaseModel):
+        return tuple(cls.__pydantic_fields__)
+    if dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls))
+    if issubclass(cls, Send | Item):
+        return tuple(slot for base in reversed(cls.__mro__) for slot in vars(base).get("__slots__", ()))
+    return tuple(getattr(cls, "_fields", ()))
+
+
+def dotted(name: str) -> str:
+    return name.replace(":", ".")
+
+
+class Classes:
+    """Remembers what it has learnt about classes. Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[type, Shape] = {}
+        self._unlisted: dict[str, type] = {}
+
+    def shape(self, cls: type) -> Shape:
+        shape = self._shapes.get(cls)
+        if shape is None:
+            if len(self._shapes) > _MAX_CLASSES:
+                self._shapes, self._unlisted = {}, {}
+            shape = self._shapes[cls] = self._inspect(cls)
+        return shape
+
+    def find(self, name: str, tag: str) -> Any:
+        """The class of that name and kind. Nothing is imported, and no module's `__getattr__` runs."""
+        found = _listed(name) if _is_listed(name) else self._unlisted.get(name) or _search(name)
+        if not isinstance(found, type) or tag_of(found) != tag:
+            raise Refusal(f"its type `{dotted(name)}` is not imported, or was renamed; import it under that name")
+        if not _is_listed(name):
+            self._unlisted[name] = found
+        return found
+
+    def _inspect(self, cls: type) -> Shape:
+        name = _name(cls)
+        if hasattr(cls, "get_secret_value"):
+            raise Refusal(f"`{dotted(name)}` is a secret; pass it in the run's secrets instead")
+        if name == "langgraph.checkpoint.serde.types:_TranscriptWrite":
+            raise Refusal("`TranscriptChannel` is not supported; use `add_messages` or `DeltaChannel`")
+        if issubclass(cls, BaseException):
+            return Shape(ERROR)
+        if tag := tag_of(cls):
+            return self._named(cls, tag)
+        if issubclass(cls, str | bytes | int | float | list | dict):
+            return Shape(PLAIN)
+        if value_type := value_type_of(cls):
+            return Shape(VALUE, value_type)
+        raise Refusal(f"`{dotted(name)}` is not plain data, a Pydantic model, a dataclass, an enum or a named tuple")
+
+    def _named(self, cls: type, tag: str) -> Shape:
+        origin = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+        name = _name(origin)
+        if not _is_listed(name):
+            self._unlisted[name] = origin
+        elif _listed(name) is None:
+            raise Refusal(f"`{dotted(name)}` could not be found again, as its module does not hold it under that name")
+        return Shape(MESSAGE if issubclass(cls, BaseMessage) else tag, name, fields_of(cls))
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _is_listed(name: str) -> bool:
+    """False for a class that was defined in a function, or in code that is no imported module."""
+    return "<locals>" not in name and name.partition(":")[0] in sys.modules
+
+
+def _listed(name: str) -> Any:
+    module, _, path = name.partition(":")
+    found: Any = sys.modules[module]
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def _search(name: str) -> type | None:
+    """A live class of that name, the later defined of siblings."""
+    path = name.partition(":")[2]
+    seen: set[int] = set()
+    stack: list[type] = [object]
+    while stack:
+        cls = stack.pop()
+        if cls.__qualname__ == path and _name(cls) == name:
+            return cls
+        if id(cls) not in seen:
+            seen.add(id(cls))
+            stack += type.__subclasses__(cls)
+    return None

@@ -1,0 +1,111 @@
+"""Frames that are not committed yet, and how things get into them."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+
+from graphnest.checkpoints.codec.classes import Classes
+from graphnest.checkpoints.log.frames import Frame, Saved, Writes
+from graphnest.checkpoints.log.generation import Generation
+from graphnest.checkpoints.log.history import ROOT, History
+from graphnest.checkpoints.log.limits import Thresholds
+from graphnest.checkpoints.log.lineage import metadata_field
+from graphnest.errors import Invalid
+
+
+class Staging:
+    """Everything here is synchronous, and is visible in `history` at once. A failure stages nothing."""
+
+    def __init__(self, classes: Classes, thresholds: Thresholds, history: History) -> None:
+        self.history = history
+        self.run_id: str | None = None
+        self.frames: list[Frame] = []
+        self._classes, self._thresholds = classes, thresholds
+        self._open: Frame | None = None
+
+    def close(self) -> list[Frame]:
+        """All uncommitted frames. They take nothing further."""
+        if self._open:
+            self._open.time, self._open = int(time.time()), None
+        return self.frames.copy()
+
+    def replace(self, history: History, frames: list[Frame]) -> None:
+        self.history, self.frames, self._open = history, frames, None
+        for frame in frames:
+            history.append(frame)
+
+    def checkpoint(self, saved: Saved, channels: dict[str, Any]) -> None:
+        """Stages `saved`, filling in its channels and size."""
+        _check_names(saved.ns, saved.id, saved.parent_id or "", *channels)
+        generation, named = self.history.current, list(channels.items())
+        trees, saved.size = generation.encode(named)
+        if saved.ns == ROOT and self._outgrown(generation, saved):
+            generation = Generation(self._classes, [])
+            trees, _ = generation.encode(named)
+            self.history.cut(generation)
+            self._start(opens=True)
+        saved.channels = dict(zip(channels, trees, strict=True))
+        self._settled(generation).checkpoints.append(saved)
+        generation.index_checkpoint(saved)
+
+    def writes(self, ns: str, checkpoint_id: str, task: tuple[str, str], writes: Sequence[tuple[str, Any]]) -> None:
+        _check_names(ns, checkpoint_id, *task, *[name for name, _ in writes])
+        generation = self.history.current
+        trees, _ = generation.encode(list(writes))
+        items = [(WRITES_IDX_MAP.get(name, at), name, trees[at]) for at, (name, _) in enumerate(writes)]
+        staged = Writes(ns, checkpoint_id, *task, all(index < 0 for index, _, _ in items), items)
+        self._settled(generation).writes.append(staged)
+        generation.index_writes(staged)
+
+    def value(self, kind: str, key: str, value: Any) -> None:
+        _check_names(kind, key)
+        generation = self.history.current
+        [tree], _ = generation.encode([(kind, value)])
+        self._settled(generation).values.append((kind, key, tree))
+        generation.index_value(kind, key, tree)
+
+    def record(self, kind: str, key: str, data: bytes | None) -> None:
+        _check_names(kind, key)
+        self._frame().records.append((kind, key, data))
+        if self.history.generations:
+            self.history.current.count_record(key, data)
+
+    def drop(self, run_id: str) -> None:
+        self._start(drops=run_id)
+
+    def _outgrown(self, generation: Generation, saved: Saved) -> bool:
+        limits = self._thresholds
+        if generation.weight <= limits.generation_factor * saved.size + limits.generation_bytes:
+            return False
+        # What belongs to a checkpoint must not be left in a generation before it, where no reader would look.
+        if (ROOT, saved.id) in generation.writes or saved.id in generation.checkpoints.get(ROOT, ()):
+            return False
+        children = (next(reversed(each.values())) for ns, each in generation.checkpoints.items() if ns != ROOT)
+        return all((metadata_field(child, "parents") or {}).get(ROOT) != saved.id for child in children)
+
+    def _settled(self, generation: Generation) -> Frame:
+        frame = self._frame()
+        generation.settle(frame)
+        return frame
+
+    def _frame(self) -> Frame:
+        return self._open if self._open and self._open.run_id == self.run_id else self._start()
+
+    def _start(self, *, opens: bool = False, drops: str | None = None) -> Frame:
+        now = int(time.time())
+        if self._open:
+            self._open.time = now
+        self._open = Frame(self.run_id, now, opens, drops)
+        self.frames.append(self._open)
+        self.history.append(self._open)
+        return self._open
+
+
+def _check_names(*names: str) -> None:
+    """Refuses now what would otherwise fail every later seal."""
+    try:
+        "".join(names).encode()
+    except (TypeError, UnicodeEncodeError):
+        raise Invalid("Ids, keys and channel names must be text without lone surrogates.") from None

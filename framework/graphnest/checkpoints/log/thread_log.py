@@ -1,0 +1,207 @@
+"""One thread's log, as the run engine sees it."""
+
+from collections.abc import AsyncIterator, Iterable
+from enum import Enum
+from typing import Any, Final, NamedTuple
+
+from graphnest.checkpoints.codec.classes import Classes
+from graphnest.checkpoints.log import rewrites
+from graphnest.checkpoints.log.frames import Frame
+from graphnest.checkpoints.log.generation import Generation
+from graphnest.checkpoints.log.head import Head, PageRef
+from graphnest.checkpoints.log.history import CLOCK_SKEW, History
+from graphnest.checkpoints.log.limits import Thresholds
+from graphnest.checkpoints.log.pages import Pages
+from graphnest.checkpoints.log.sealer import Sealer
+from graphnest.checkpoints.log.staging import Staging
+from graphnest.context import Owner
+
+
+class Missing(Enum):
+    MISSING = "missing"
+
+
+MISSING: Final = Missing.MISSING
+
+
+class _Seal(NamedTuple):
+    frames: int
+    pages: list[PageRef]
+
+
+class ThreadLog:
+    """Reads see what is staged. Nothing is stored until the head that `seal` returns is committed by the caller."""
+
+    def __init__(
+        self, owner: Owner, thread_id: str, head: Head, pages: Pages, classes: Classes, thresholds: Thresholds
+    ) -> None:
+        self.owner, self.thread_id, self.head = owner, thread_id, head
+        self.staging = Staging(classes, thresholds, History(classes, pages, head))
+        self.tool_calls: dict[str, set[str]] = {}  # by namespace, those that its last checkpoint ended with
+        self._pages, self._classes = pages, classes
+        self._sealer = Sealer(pages, thresholds)
+        self._base = head  # what the uncommitted frames follow: `head`, or an empty log during a rewrite
+        self._seals: dict[str, _Seal] = {}
+        self._replaced = False
+
+    @property
+    def history(self) -> History:
+        return self.staging.history
+
+    @property
+    def run_id(self) -> str | None:
+        """The run that what is staged from now on belongs to."""
+        return self.staging.run_id
+
+    @run_id.setter
+    def run_id(self, run_id: str | None) -> None:
+        self.staging.run_id = run_id
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self.staging.frames) or self._base is not self.head
+
+    @property
+    def latest_id(self) -> str | None:
+        """The id of the newest root checkpoint. It needs `load`, also after `drop_run`."""
+        latest = self.history.latest
+        return latest.id if latest else None
+
+    async def load(self) -> None:
+        """Makes the current generation ready, so that staging needs no I/O. It costs nothing the second time."""
+        await self.history.load()
+
+    async def seal(self, epoch: int) -> Head:
+        """The head that holds all that is uncommitted. Call it again if it, or the commit, did not get through."""
+        frames = self.staging.close()
+        head, pages = await self._sealer.seal(self._base, frames, epoch)
+        self._seals[head.token] = _Seal(len(frames), pages)
+        return head
+
+    def committed(self, head: Head) -> None:
+        """`head` must come from a `seal` since the last commit."""
+        seal = self._seals[head.token]
+        self._seals.clear()
+        del self.staging.frames[: seal.frames]
+        self._sealer.unclaimed = [page for page in self._sealer.unclaimed if page not in seal.pages]
+        self._replaced |= self._base is not self.head
+        self.head = self._base = head
+
+    async def abandon(self) -> None:
+        """Deletes the pages of seals that were not committed. Call it only once that is certain."""
+        self._seals.clear()
+        await self._pages.delete(self._sealer.unclaimed)
+        self._sealer.unclaimed = []
+
+    async def cleanup(self) -> None:
+        """After a commit, deletes the pages that it replaced or left unused."""
+        if self._replaced:
+            await self._pages.delete_before(self.head.first_page)
+            self._replaced = False
+        if self._sealer.unclaimed and not self._seals:
+            await self.abandon()
+
+    async def sweep(self, epoch: int) -> None:
+        """Deletes what holders of earlier epochs stored but never committed. `epoch` must be the caller's own."""
+        await self._pages.sweep(self.head, epoch)
+
+    def drop_run(self, run_id: str) -> None:
+        """Hides the checkpoints, writes and values that the run has added so far, committed or not."""
+        self.staging.drop(run_id)
+        self.tool_calls.clear()
+
+    def put_value(self, kind: str, key: str, value: Any) -> None:
+        """Stages a value, which shares its messages and big parts with the state. It needs `load`."""
+        self.staging.value(kind, key, value)
+
+    async def get_value(self, kind: str, key: str, *, since: float | None = None, recent: bool = False) -> Any:
+        """The value, or `MISSING`. Whatever was put after the latest root checkpoint is `recent`."""
+        await self.load()
+        for generation in self.history.recent():
+            if (kind, key) in generation.values:
+                return generation.resolver().decode(generation.values[kind, key], kind)
+        if not recent:
+            async for generation in self.history.walk(since):
+                if (kind, key) in generation.values:
+                    return generation.resolver().decode(generation.values[kind, key], kind)
+        return MISSING
+
+    def values(self, kind: str, prefix: str = "") -> list[tuple[str, Any]]:
+        """The recent keys and values of a kind, in the order in which the keys were first put. It needs `load`."""
+        found = {
+            key: (generation, tree)
+            for generation in reversed(self.history.recent())
+            for (its_kind, key), tree in generation.values.items()
+            if its_kind == kind and key.startswith(prefix)
+        }
+        return [(key, generation.resolver().decode(tree, kind)) for key, (generation, tree) in found.items()]
+
+    def put_record(self, kind: str, key: str, data: bytes | None) -> None:
+        """Stages opaque bytes, or with None their removal. Records need no `load`, and outlive `drop_run`."""
+        self.staging.record(kind, key, data)
+
+    async def get_record(self, kind: str, key: str, *, since: float | None = None) -> bytes | None:
+        """Pages that were finished before the epoch second `since` are not read."""
+        async for its_key, data in self._all_records(kind, since):
+            if its_key == key:
+                return data
+        return None
+
+    async def records(self, kind: str, *, since: float | None = None) -> AsyncIterator[tuple[str, bytes]]:
+        """Keys and data, the last written first."""
+        seen: set[str] = set()
+        async for key, data in self._all_records(kind, since):
+            if key not in seen and data is not None:
+                yield key, data
+            seen.add(key)
+
+    async def prune(self, keep_latest: bool = True) -> None:
+        """Stages the removal of all that the thread does not need to go on, or of everything; records stay."""
+        generations = await self._whole()
+        if keep_latest:
+            await self._rewrite(rewrites.latest_only(generations, self.history.recent()))
+        else:
+            await self._rewrite(rewrites.records_only(generations))
+
+    async def delete_runs(self, run_ids: Iterable[str]) -> None:
+        """Stages the removal of the runs' checkpoints, writes and values; records stay."""
+        wanted = set(run_ids)
+        if await self.holds_runs(wanted):
+            await self._rewrite(rewrites.without_runs(await self._whole(), wanted))
+
+    async def holds_runs(self, run_ids: set[str]) -> bool:
+        return rewrites.holds_runs(await self._whole(), run_ids)
+
+    async def copy_from(self, other: "ThreadLog") -> None:
+        """Stages the other log's checkpoints and writes in place of this one's; records stay."""
+        copied = rewrites.checkpoints_only(await other._whole())
+        await self._rewrite(rewrites.records_only(await self._whole()) + copied)
+
+    async def _whole(self) -> list[Generation]:
+        async for _ in self.history.walk():
+            pass
+        return self.history.generations.copy()
+
+    async def _rewrite(self, frames: list[Frame]) -> None:
+        number = self.head.next_page
+        self._base = Head(next_page=number, first_page=number, generation_page=number)
+        self.staging.replace(History(self._classes, self._pages, self._base), frames)
+        self._seals.clear()
+        await self.load()
+
+    async def _all_records(self, kind: str, since: float | None) -> AsyncIterator[tuple[str, bytes | None]]:
+        async for frames in self._backwards(since):
+            for frame in reversed(frames):
+                for its_kind, key, data in reversed(frame.records):
+                    if its_kind == kind:
+                        yield key, data
+
+    async def _backwards(self, since: float | None) -> AsyncIterator[list[Frame]]:
+        base = self._base
+        yield self.staging.frames.copy()
+        for block in reversed(base.tail):
+            yield await self._pages.blocks.expand(block)
+        page = base.page
+        while page and (since is None or page.time + CLOCK_SKEW >= since):
+            frames, page = await self._pages.read(page)
+            yield frames

@@ -1,0 +1,130 @@
+"""Answers LangGraph's questions about one thread, loading no more of its log than they need."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite, writes_sort_key
+
+from graphnest.checkpoints.log.frames import Saved
+from graphnest.checkpoints.log.generation import Generation
+from graphnest.checkpoints.log.history import ROOT
+from graphnest.checkpoints.log.lineage import task_parent
+from graphnest.checkpoints.log.thread_log import ThreadLog
+from graphnest.checkpoints.records import config_of, restore_checkpoint
+from graphnest.checkpoints.serializer import Serializer
+from graphnest.checkpoints.sharing.interner import Resolver
+
+Found = tuple[Generation, Saved]
+
+
+class Reader:
+    def __init__(self, log: ThreadLog, serializer: Serializer, config: RunnableConfig) -> None:
+        self._log, self._history, self._serializer = log, log.history, serializer
+        self._given = config["configurable"]
+        self._ns: str = self._given.get("checkpoint_ns") or ROOT
+
+    async def get(self) -> CheckpointTuple | None:
+        found = await self._find(self._given.get("checkpoint_id"))
+        if found is None:
+            return None
+        generation, saved = found
+        # Only a root load borrows cached messages: a subgraph's would be the very ones that its parent is using.
+        current = generation is self._history.current
+        return self._tuple(generation, saved, generation.resolver(remember=current, reuse=saved.ns == ROOT))
+
+    async def newest_first(self, filter: dict[str, Any] | None, before: str | None) -> AsyncIterator[CheckpointTuple]:
+        """Without a namespace in the config, those of all namespaces."""
+        seen: set[tuple[str, str]] = set()
+        async for generation in self._generations():
+            for saved in self._candidates(generation):
+                if (saved.ns, saved.id) in seen or (before is not None and saved.id >= before):
+                    continue
+                seen.add((saved.ns, saved.id))
+                if not filter or _matches(self._serializer.loads(saved.metadata, "the metadata"), filter):
+                    yield self._tuple(generation, saved, generation.resolver())
+
+    async def delta_history(self, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
+        """Each channel's nearest stored value among the ancestors, and the writes since. It decodes nothing else."""
+        histories: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
+        missing = set(channels)
+        visited: set[str] = set()
+        found = await self._find(self._given.get("checkpoint_id")) if missing else None
+        while missing and found and (parent_id := found[1].parent_id) and parent_id not in visited:
+            visited.add(parent_id)
+            if found := await self._find(parent_id):
+                self._collect(found, missing, histories)
+        for history in histories.values():
+            history["writes"].reverse()
+        return histories
+
+    def _collect(self, found: Found, missing: set[str], histories: dict[str, DeltaChannelHistory]) -> None:
+        generation, saved = found
+        for task_id, channel, holder, tree in reversed([*self._writes(saved)]):
+            if channel in missing:
+                histories[channel]["writes"].append((task_id, channel, holder.resolver().decode(tree, channel)))
+        for channel in missing & saved.channels.keys():
+            histories[channel]["seed"] = generation.resolver().decode(saved.channels[channel], channel)
+            missing.remove(channel)
+
+    async def _find(self, checkpoint_id: str | None) -> Found | None:
+        await self._history.load()
+        if found := self._look(self._history.current, checkpoint_id):
+            return found
+        if self._ns == ROOT and self._history.latest is None:
+            return None
+        async for generation in self._generations():
+            if found := self._look(generation, checkpoint_id):
+                return found
+        return None
+
+    def _look(self, generation: Generation, checkpoint_id: str | None) -> Found | None:
+        if not (by_id := generation.checkpoints.get(self._ns)):
+            return None
+        saved = by_id.get(checkpoint_id) if checkpoint_id else next(reversed(by_id.values()))
+        return (generation, saved) if saved else None
+
+    async def _generations(self) -> AsyncIterator[Generation]:
+        """Those that can hold the namespace: a task's has nothing before the checkpoint that started the task."""
+        parent = task_parent(self._ns, self._given.get("checkpoint_map"))
+        async for generation in self._history.walk():
+            yield generation
+            if parent and parent[1] in generation.checkpoints.get(parent[0], ()):
+                return
+
+    def _candidates(self, generation: Generation) -> Sequence[Saved]:
+        if self._given.get("checkpoint_ns") is None:
+            every = [saved for by_id in generation.checkpoints.values() for saved in by_id.values()]
+            return sorted(every, key=lambda saved: saved.id, reverse=True)
+        return [*reversed(generation.checkpoints.get(self._ns, {}).values())]
+
+    def _writes(self, saved: Saved) -> Iterator[tuple[str, str, Generation, bytes]]:
+        """Writes follow their checkpoint in the log, so they are loaded if it is, maybe in a later generation."""
+        standing: dict[tuple[str, int], tuple[tuple[str, str, int], str, Generation, bytes]] = {}
+        for generation in reversed(self._history.generations):
+            for writes in generation.writes.get((saved.ns, saved.id), ()):
+                for index, channel, tree in writes.items:
+                    if writes.replace or (writes.task_id, index) not in standing:
+                        order = writes_sort_key(writes.task_path, writes.task_id, index)
+                        standing[writes.task_id, index] = order, channel, generation, tree
+        for order, channel, generation, tree in sorted(standing.values(), key=lambda write: write[0]):
+            yield order[1], channel, generation, tree
+
+    def _tuple(self, generation: Generation, saved: Saved, resolver: Resolver) -> CheckpointTuple:
+        channels = {name: resolver.decode(tree, name) for name, tree in saved.channels.items()}
+        writes: list[PendingWrite] = [
+            (task_id, channel, (resolver if holder is generation else holder.resolver()).decode(tree, channel))
+            for task_id, channel, holder, tree in self._writes(saved)
+        ]
+        thread_id = self._log.thread_id
+        return CheckpointTuple(
+            config_of(thread_id, saved.ns, saved.id),
+            restore_checkpoint(self._serializer, saved, channels),
+            self._serializer.loads(saved.metadata, "the metadata"),
+            config_of(thread_id, saved.ns, saved.parent_id) if saved.parent_id else None,
+            writes,
+        )
+
+
+def _matches(metadata: dict[str, Any], filter: dict[str, Any]) -> bool:
+    return all(key in metadata and metadata[key] == value for key, value in filter.items())

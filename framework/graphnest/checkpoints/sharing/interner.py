@@ -1,0 +1,113 @@
+"""The encoder and the decoder that go through a generation's entries."""
+
+from typing import Any, Final
+
+from graphnest.checkpoints.codec.classes import Classes, Shape
+from graphnest.checkpoints.codec.decoder import Decoder
+from graphnest.checkpoints.codec.encoder import LONG, Encoder
+from graphnest.checkpoints.codec.trees import BYTES, LIST, NODE_BYTES, PAIRS, TEXT, Tree, pack, unpack
+from graphnest.checkpoints.sharing.entries import MESSAGE, Entries
+from graphnest.checkpoints.sharing.memo import Memo
+
+_MEMO_FACTOR: Final = 4
+_MEMO_SLACK: Final = 2**20
+
+
+class Interner(Encoder):
+    """Replaces every message, and every long text, list and dict, with a reference to an entry."""
+
+    def __init__(self, classes: Classes, entries: Entries, memo: Memo) -> None:
+        super().__init__(classes)
+        self._entries, self._memo = entries, memo
+        self._shared = 0  # how much of `size` is behind references
+
+    def dumps(self, value: Any, name: str) -> bytes:
+        if self._memo.size > _MEMO_FACTOR * self._entries.weight + _MEMO_SLACK:
+            self._memo.clear()  # most of it is old versions by now
+        self._shared = 0
+        return pack(self.encode(value, name))
+
+    def _long(self, value: str | bytes) -> Tree:
+        number = self._memo.texts.get(value)
+        if number is None:
+            entry = (BYTES, value) if isinstance(value, bytes) else (TEXT, value.encode(errors="surrogatepass"))
+            number = self._memo.texts[value] = self._entries.add(*entry)
+            self._memo.size += len(value)
+        self._shared += len(value)
+        return [number]
+
+    def _list(self, value: list[Any], depth: int) -> Tree:
+        inline, known, trees, hits = self.size - self._shared, self._memo.by_identity.get, [], 0
+        for item in value:
+            seen = known(id(item))
+            if seen is not None and seen.unchanged():
+                hits += seen.size
+                trees.append(seen.ref)
+            else:
+                trees.append(self._tree(item, depth))
+        self._grow(hits + NODE_BYTES * len(value))
+        self._shared += hits
+        if self.size - self._shared - inline < LONG:
+            return [LIST, *trees]
+        return self._share(LIST, [t[0] if type(t) is list and type(t[0]) is int else pack(t) for t in trees], inline)
+
+    def _dict(self, value: dict[Any, Any], depth: int) -> Tree:
+        inline = self.size - self._shared
+        tree = super()._dict(value, depth)
+        if self.size - self._shared - inline < LONG:
+            return tree
+        pairs = tree.items() if type(tree) is dict else zip(tree[1::2], tree[2::2], strict=True)
+        return self._share(PAIRS, list(map(pack, pairs)), inline)
+
+    def _message(self, value: Any, shape: Shape, depth: int) -> Tree:
+        seen = self._memo.by_identity.get(id(value))
+        if seen is not None and seen.unchanged():
+            self._grow(seen.size)
+            self._shared += seen.size
+            return seen.ref
+        before, inline = self.size, self.size - self._shared
+        tree = self._model(value, shape, depth)
+        size = self.size - before
+        ref = self._share(MESSAGE, (tree, size), inline)
+        self._memo.note(value, ref[0], size)
+        return ref
+
+    def _share(self, kind: str, body: Any, inline: int) -> Tree:
+        self._shared = self.size - inline
+        return [self._entries.add(kind, body)]
+
+
+class Resolver(Decoder):
+    """Decodes one load. With a `memo`, what it returns is expected back; with `reuse`, it lends the memo's messages."""
+
+    def __init__(self, classes: Classes, entries: Entries, memo: Memo | None = None, *, reuse: bool = False) -> None:
+        super().__init__(classes)
+        self._entries, self._memo = entries, memo
+        self._spare = memo.by_number if memo and reuse else {}
+        self._lent: set[int] = set()
+        self._expecting = memo is not None
+
+    def _entry(self, number: int) -> Any:
+        seen = self._spare.get(number)
+        if seen is not None and id(seen.message) not in self._lent and seen.unchanged():
+            self._lent.add(id(seen.message))
+            return seen.message
+        kind, body = self._entries.read(number)
+        if kind == MESSAGE:
+            return self._message(number, *body)
+        if self._expecting:
+            self._entries.expect(number, kind, body)
+        if kind == LIST:
+            return [self._entry(cell) if type(cell) is int else self._value(unpack(cell)) for cell in body]
+        if kind == PAIRS:
+            return {self._value(key): self._value(item) for key, item in map(unpack, body)}
+        return body.decode(errors="surrogatepass") if kind == TEXT else body
+
+    def _message(self, number: int, tree: Tree, size: int) -> Any:
+        expecting, self._expecting = self._expecting, False  # it comes back whole, not in parts
+        message = self._tagged(tree[0], tree)
+        self._expecting = expecting
+        if self._memo is not None:
+            self._memo.note(message, number, size)
+            self._lent.add(id(message))
+        return message
