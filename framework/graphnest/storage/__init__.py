@@ -4,6 +4,7 @@ from graphnest.storage.codec import MAX_BODY_BYTES
 from graphnest.storage.collection import Collection, Index
 from graphnest.storage.driver import ANY, Expected, Revision, Stale
 from graphnest.storage.handle import Handle
+from graphnest.storage.module import StorageModule
 from graphnest.storage.scheduler import Scheduler
 from graphnest.storage.settings import StorageSettings
 from graphnest.storage.storage import Storage
@@ -21,6 +22,7 @@ __all__ = [
     "Scheduler",
     "Stale",
     "Storage",
+    "StorageModule",
     "StorageSettings",
     "Stored",
     "SystemHandle",

@@ -71,10 +71,10 @@ class SqliteDriver:
         return await self._lanes[durable].submit(statements.write(write), write.size) > 0
 
     async def range(self, span: Span, reverse: bool, limit: int) -> list[Row]:
-        return await self._rows(statements.in_span("key, revision, body", span, reverse, limit))
+        return await self._rows(statements.in_span(span, reverse, limit))
 
     async def keys(self, span: Span, reverse: bool, limit: int) -> list[str]:
-        return [key for (key,) in await self._query(statements.in_span("key", span, reverse, limit))]
+        return [key for (key,) in await self._query(statements.in_span(span, reverse, limit, "key"))]
 
     async def scan(
         self, selection: Selection, after: tuple[str, str] | None, reverse: bool, offset: int, limit: int
@@ -97,7 +97,7 @@ class SqliteDriver:
             spans = [span for span, count in zip(spans, counts, strict=True) if count == REMOVAL_CHUNK]
 
     async def scrub(self) -> None:
-        """Deleting zeroes a record's pages, but the log still holds older copies of them."""
+        """Deleting zeroes a record's slot, but the log still holds older copies of its pages."""
         await self._scrubs.submit(None)
 
     @property

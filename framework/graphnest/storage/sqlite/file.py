@@ -12,7 +12,7 @@ from graphnest.storage.sqlite.statements import Statement
 
 
 class DatabaseFile:
-    """Commits never sync. `sync` does that afterwards, outside the write lock, so no writer waits for another's disk."""
+    """Commits never sync. `sync` does that afterwards, outside the write lock, so that no other writer waits."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -22,6 +22,8 @@ class DatabaseFile:
             self._writer, self._scanner, self._reader = (
                 stack.enter_context(closing(schema.connect(path))) for _ in range(3)
             )
+            # It keeps all writers out while it waits for readers, so it hardly waits.
+            self._checkpointer = stack.enter_context(closing(schema.connect(path, patience=0.01)))
             self.format_version = schema.set_up(self._writer)
             # SQLite keeps no lock on the log, so closing this descriptor releases none. The log is never replaced
             # while a connection is open.
@@ -48,7 +50,7 @@ class DatabaseFile:
         with self._writing, self._writer as writer:
             if len(statements) > 1:
                 writer.execute("BEGIN IMMEDIATE")
-            changed = [writer.execute(*statement).rowcount for statement in statements]
+            changed = [self._change(statement) for statement in statements]
         if durable:
             self.sync()
         return changed
@@ -61,8 +63,13 @@ class DatabaseFile:
         """Move the log into the file and truncate it. Return `False` if another connection was in the way."""
         with self._writing:
             try:
-                return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+                return not self._checkpointer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
             except sqlite3.OperationalError as error:
                 if schema.is_busy(error):
                     return False
                 raise
+
+    def _change(self, statement: Statement) -> int:
+        before = self._writer.total_changes
+        # An insert into a view has no row count; only the total shows whether its trigger ran.
+        return self._writer.execute(*statement).rowcount or int(self._writer.total_changes != before)

@@ -8,32 +8,27 @@ from graphnest.storage.driver import ANY, Selection, Span, Write
 
 Statement = tuple[str, tuple[Any, ...]]
 
-_INSERT = """INSERT INTO records (revision, due, listing, body, collection, key, locator, service)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (collection, key) DO """
-_CREATE = _INSERT + "NOTHING"
-_OVERWRITE = _INSERT + "UPDATE SET revision = ?1, due = ?2, listing = ?3, body = ?4"
-_REPLACE = """UPDATE records SET revision = ?, due = ?, listing = ?, body = ?
-    WHERE collection = ? AND key = ? AND revision = ?"""
+_PUT = "INSERT INTO puts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_ROW = "r.key, r.revision, (SELECT substr(body, 1, r.size) FROM slots WHERE id = r.slot)"
 _DELETE = "DELETE FROM records WHERE collection = ? AND key = ?"
-_IN_SPAN = "FROM records WHERE collection = ? AND key >= ? AND key < ?"
+_IN_SPAN = "FROM records r WHERE collection = ? AND key >= ? AND key < ?"
 _JOINED = "entries e CROSS JOIN records r ON r.id = e.record"
 
 
 def get(collection: str, key: str) -> Statement:
-    return "SELECT key, revision, body FROM records WHERE collection = ? AND key = ?", (collection, key)
+    return f"SELECT {_ROW} FROM records r WHERE collection = ? AND key = ?", (collection, key)
 
 
 def write(write: Write) -> Statement:
     content, target = write.content, (write.collection, write.key)
     if content is None:
-        return (
-            (_DELETE, target) if write.expected is ANY else (f"{_DELETE} AND revision = ?", (*target, write.expected))
-        )
+        if write.expected is ANY:
+            return _DELETE, target
+        return f"{_DELETE} AND revision = ?", (*target, write.expected)
+    expected = None if write.expected is ANY else "absent" if write.expected is None else write.expected
     entries = [(term.hex(), listing.order) for listing in content.listings for term in listing.terms]
-    values = (content.revision, content.due, msgspec.json.encode(entries).decode(), content.body, *target)
-    if isinstance(write.expected, str):
-        return _REPLACE, (*values, write.expected)
-    return _OVERWRITE if write.expected is ANY else _CREATE, (*values, write.locator, content.service)
+    fields = (content.service, content.revision, content.due, msgspec.json.encode(entries).decode())
+    return _PUT, (expected, *target, write.locator, *fields, len(content.body), _padded(content.body))
 
 
 def remove(span: Span, limit: int) -> Statement:
@@ -41,7 +36,7 @@ def remove(span: Span, limit: int) -> Statement:
     return sql, (span.collection, span.low, span.high, limit)
 
 
-def in_span(columns: str, span: Span, reverse: bool, limit: int) -> Statement:
+def in_span(span: Span, reverse: bool, limit: int, columns: str = _ROW) -> Statement:
     sql = f"SELECT {columns} {_IN_SPAN} ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT ?"
     return sql, (span.collection, span.low, span.high, limit)
 
@@ -51,7 +46,7 @@ def scan(selection: Selection, after: tuple[str, str] | None, reverse: bool, off
     beyond, direction = ("<", "DESC") if reverse else (">", "ASC")
     if after:
         where, values = f"(e.position, e.key) {beyond} (?, ?) AND {where}", (*after, *values)
-    sql = f"""SELECT r.key, r.revision, r.body, e.position FROM {_JOINED} WHERE {where}
+    sql = f"""SELECT {_ROW}, e.position FROM {_JOINED} WHERE {where}
         ORDER BY e.position {direction}, e.key {direction} LIMIT ? OFFSET ?"""
     return sql, (*values, limit, offset)
 
@@ -62,9 +57,15 @@ def count(selection: Selection) -> Statement:
 
 
 def due(collection: str, service: str, now: float, after: tuple[float, str] | None, limit: int) -> Statement:
-    sql = """SELECT key, revision, body, due FROM records
+    sql = f"""SELECT {_ROW}, due FROM records r
         WHERE collection = ? AND service = ? AND due <= ? AND (due, key) > (?, ?) ORDER BY due, key LIMIT ?"""
     return sql, (collection, service, now, *(after or (float("-inf"), "")), limit)
+
+
+def _padded(body: bytes) -> bytes:
+    """Pad to a slot's capacity. There are four for each doubling of size, so that vacant slots find new bodies."""
+    step = max(64, 1 << len(body).bit_length() >> 3)
+    return body + bytes(-len(body) % step)
 
 
 def _where(selection: Selection) -> Statement:
