@@ -94,11 +94,22 @@ class RunContext:
 
     @property
     def idempotency_key(self) -> str:
-        """A key for this node's side effect: the same on every attempt, and after every wait."""
+        """A key for this node's side effect, or this tool call's: the same on every attempt, and after every wait."""
         metadata = _metadata()
+        if (call := _call.get()) and call[:2] == (self, metadata.get("langgraph_checkpoint_ns")):
+            return call[2]
         graph = metadata.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
         place = self.durability.place(graph) if self.durability and graph else ""
         return digest([self.execution_id, place, metadata.get("langgraph_step"), metadata.get("langgraph_path")])
+
+    @contextmanager
+    def keyed(self, key: str) -> Iterator[None]:
+        """Make `key` the `idempotency_key` of the block. The nodes of a graph that it runs keep their own."""
+        token = _call.set((self, _metadata().get("langgraph_checkpoint_ns"), key))
+        try:
+            yield
+        finally:
+            _call.reset(token)
 
     @overload
     async def step(self, name: str, fn: Callable[[], Awaitable[T]]) -> T: ...
@@ -157,6 +168,7 @@ class RunContext:
 
 
 _current: ContextVar[RunContext | None] = ContextVar("graphnest_run", default=None)
+_call: ContextVar[tuple[RunContext, str | None, str] | None] = ContextVar("graphnest_call", default=None)
 
 
 def current_run() -> RunContext:

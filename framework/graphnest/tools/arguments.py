@@ -1,0 +1,66 @@
+"""Checking the arguments that a model wrote."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from graphnest.context import to_json
+from graphnest.errors import Invalid, TooLarge
+
+logger = logging.getLogger(__name__)
+
+MAX_ARGUMENT_BYTES = 4 << 20
+MAX_ARGUMENT_DEPTH = 64
+MAX_PROBLEMS = 5
+
+
+def plain_arguments(arguments: object) -> dict[str, Any]:
+    """A private copy as JSON data, so that what was checked is what runs."""
+    if not isinstance(arguments, Mapping):
+        raise Invalid("The arguments are not a valid JSON object.")
+    try:
+        encoded = to_json(arguments)
+    except (RecursionError, ValueError, TypeError):
+        raise Invalid("The arguments cannot be written as JSON.") from None
+    if len(encoded) > MAX_ARGUMENT_BYTES:
+        raise TooLarge(f"The arguments are larger than {MAX_ARGUMENT_BYTES >> 20} MiB.")
+    plain: dict[str, Any] = json.loads(encoded)
+    _check_depth(plain)
+    return plain
+
+
+def bad_arguments(problems: Iterable[tuple[Sequence[object], str]]) -> Invalid:
+    """The error for problems given as a path and a complaint."""
+    lines = (f"`{'.'.join(map(str, path))}`: {text[:300]}" if path else text[:300] for path, text in problems)
+    return Invalid(f"Bad arguments. {'; '.join(islice(lines, MAX_PROBLEMS))}.")
+
+
+def schema_check(schema: dict[str, Any]) -> Callable[[dict[str, Any]], None]:
+    """A check against a JSON Schema. It never fetches a `$ref`, and leaves a broken schema to the tool's owner."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+    def check(arguments: dict[str, Any]) -> None:
+        try:
+            errors = list(islice(validator.iter_errors(arguments), MAX_PROBLEMS))
+        except Exception as error:  # Such as a pattern in JavaScript's dialect, or a remote reference.
+            logger.warning("A tool's schema cannot be applied (%s), so only its server checks.", type(error).__name__)
+            return
+        if errors:
+            raise bad_arguments((list(error.absolute_path), error.message) for error in errors)
+
+    return check
+
+
+def _check_depth(arguments: dict[str, Any]) -> None:
+    level: list[Any] = [arguments]
+    for _ in range(MAX_ARGUMENT_DEPTH):
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return
+    raise Invalid(f"The arguments are nested more than {MAX_ARGUMENT_DEPTH} levels deep.")

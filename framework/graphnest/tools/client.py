@@ -1,0 +1,59 @@
+"""What nodes inject to reach tools."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langchain_core.tools import BaseTool
+from uuid_utils import uuid7
+
+from graphnest.context import RunContext, current_run
+from graphnest.errors import GraphnestError
+from graphnest.tools.adapter import ManagedTool
+from graphnest.tools.arguments import plain_arguments
+from graphnest.tools.executor import ToolExecutor
+from graphnest.tools.result import ToolResult, scrubbed
+from graphnest.tools.spec import ToolSpec
+from graphnest.tools.toolbox import Toolbox
+
+
+class McpRuntimeClient:
+    """Local `@tool` methods, the servers of `tools.yaml` and other services' tools, within the run's allow-list."""
+
+    def __init__(self, toolbox: Toolbox, executor: ToolExecutor) -> None:
+        self._toolbox = toolbox
+        self._executor = executor
+        self._tools: WeakKeyDictionary[ToolSpec, BaseTool] = WeakKeyDictionary()
+
+    async def get_tools(self, names: Iterable[str] | None = None) -> list[BaseTool]:
+        """LangChain tools for these names or patterns; None means all that the run may use, and `[]` none.
+
+        They can be kept and shared between runs.
+        """
+        return [self.as_tool(spec) for spec in await self._toolbox.specs(names)]
+
+    def as_tool(self, spec: ToolSpec) -> BaseTool:
+        """The LangChain tool for one of `Toolbox.specs`."""
+        if (tool := self._tools.get(spec)) is None:
+            tool = self._tools[spec] = ManagedTool(
+                name=spec.name, description=spec.description, args_schema=spec.schema, executor=self._executor
+            )
+        return tool
+
+    async def execute_tool(
+        self, name: str, args: Mapping[str, Any] | None = None, *, call_id: str | None = None
+    ) -> ToolResult:
+        """Call one tool, and tell the run's stream. `call_id` is the model's id for the call, if it has one."""
+        run, arguments = current_run(), {} if args is None else args
+        event = {"name": name, "call_id": call_id or str(uuid7())}
+        run.publish("tool", {**event, "status": "started", "args": _shown(run, arguments)})
+        result = await self._executor.execute(name, arguments, call_id=event["call_id"])
+        run.publish("tool", {**event, "status": "success" if result.success else "error", "result": result.content})
+        return result
+
+
+def _shown(run: RunContext, arguments: object) -> Any:
+    try:
+        return scrubbed(plain_arguments(arguments), run.secrets.scrub)
+    except GraphnestError:
+        return None  # The executor refuses these, and says why.

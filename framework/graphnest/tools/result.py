@@ -1,0 +1,62 @@
+"""What a tool call gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from graphnest.context import to_json
+
+MAX_RESULT_BYTES = 32 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """`data` is plain JSON data, and `error` a sentence. `text` is the wording for a model, if it differs."""
+
+    success: bool
+    data: Any = None
+    error: str | None = None
+    text: str | None = None
+
+    @classmethod
+    def failure(cls, error: str) -> "ToolResult":
+        return cls(False, error=error)
+
+    @property
+    def content(self) -> str:
+        """What a model reads. On a result from the executor it is within the size limit."""
+        if not self.success:
+            return f"Error: {self.error}"
+        if self.text is not None:
+            return self.text
+        return self.data if isinstance(self.data, str) else to_json(self.data).decode()
+
+    def scrubbed(self, scrub: Callable[[str], str]) -> "ToolResult":
+        """A copy with `scrub` applied to every string."""
+        return ToolResult(self.success, *scrubbed([self.data, self.error, self.text], scrub))
+
+    def bounded(self, characters: int) -> "ToolResult":
+        """The result with its `content` cut to size. `data` stays whole."""
+        if not self.success:
+            return ToolResult(False, self.data, _cut(self.error or "The tool gave no reason.", characters))
+        content = self.content
+        if len(content) > MAX_RESULT_BYTES:
+            return ToolResult.failure(f"The tool ran, but its result is larger than {MAX_RESULT_BYTES >> 20} MiB.")
+        return self if len(content) <= characters else ToolResult(True, self.data, text=_cut(content, characters))
+
+
+def _cut(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
+    return f"{text[:characters]}\n[Cut: the first {characters} of {len(text)} characters.]"
+
+
+def scrubbed(value: Any, scrub: Callable[[str], str]) -> Any:
+    """JSON data with `scrub` applied to every string."""
+    if isinstance(value, str):
+        return scrub(value)
+    if isinstance(value, list):
+        return [scrubbed(item, scrub) for item in value]
+    if isinstance(value, dict):
+        return {scrub(key): scrubbed(item, scrub) for key, item in value.items()}
+    return value

@@ -1,0 +1,171 @@
+"""One credential's session with a server, and the tools that it sees."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from mcp import ClientSession, MCPError
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types import CallToolResult, PaginatedRequestParams, Tool
+
+from graphnest.context import Secrets
+from graphnest.tools.config import ServerConfig
+from graphnest.tools.servers.conversion import Catalog, to_catalog
+from graphnest.tools.servers.failures import ConnectionLost, ServerFailure, SessionLost, Unreachable
+from graphnest.tools.servers.keeper import Keeper
+from graphnest.tools.servers.transports import Connection, Transport
+
+MAX_TOOLS = 10_000
+RETRY_SECONDS = 1.0
+PATIENCE_SECONDS = 0.5
+"""How long a listing waits for a server that has already failed, so that it cannot slow the runs that do without it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """What all the links to a server share."""
+
+    name: str
+    config: ServerConfig
+    transport: Transport
+    credentials: Secrets
+    keeper: Keeper
+
+    def explained(self, error: Exception) -> ServerFailure:
+        """Only the server's own words are repeated. Another error's text could quote the URL or a header."""
+        if isinstance(error, ServerFailure):
+            return error
+        if isinstance(error, ConnectionClosedError):
+            return ConnectionLost(self.name, "stopped before it answered")
+        if isinstance(error, MCPError):
+            words = self.credentials.scrub(error.message).rstrip(".")
+            return ServerFailure(self.name, f"answered with an error: {words}")
+        if isinstance(error, TimeoutError):
+            return Unreachable(self.name, f"did not answer in {self.config.connect_timeout:g} s")
+        verb = "cannot be started" if isinstance(error, OSError) else "failed"
+        return ServerFailure(self.name, f"{verb} ({type(error).__name__})")
+
+
+class Link:
+    """It connects when needed, and again after a loss. `failure` is why the server last gave no list or answer."""
+
+    def __init__(self, server: Server, headers: Mapping[str, str]) -> None:
+        self.catalog: Catalog | None = None
+        self.failure: ServerFailure | None = None
+        self.users = 0
+        self.used_at = time.monotonic()
+        self._server = server
+        self._headers = headers
+        self._connection: Connection | None = None
+        self._release = asyncio.Event()
+        self._refreshing: asyncio.Task[None] | None = None
+        self._tried_at = -math.inf
+
+    async def tools(self) -> Catalog:
+        """The last list at once, even if the server is down now. An old one is renewed in the background."""
+        refreshing = self.refresh(RETRY_SECONDS if self.failure else self._server.config.list_ttl)
+        if self.catalog is None and refreshing:
+            patience = self._tried_at + PATIENCE_SECONDS - time.monotonic() if self.failure else None
+            with self._in_use():
+                await asyncio.wait([refreshing], timeout=patience)
+        if self.catalog is None:
+            raise ServerFailure(self._server.name, self.failure.reason if self.failure else "has been closed")
+        return self.catalog
+
+    def refresh(self, max_age: float) -> asyncio.Task[None] | None:
+        """The task that is getting the list, which is started if the last try is older than `max_age`."""
+        if self._refreshing is None and time.monotonic() - self._tried_at >= max_age:
+            self._tried_at = time.monotonic()
+            self._refreshing = self._server.keeper.spawn(self._refresh())
+        return self._refreshing
+
+    async def call(self, name: str, arguments: dict[str, Any], meta: Any, *, idempotent: bool) -> CallToolResult:
+        """A call is sent again, once, only if the server did not take it or if repeating it is harmless."""
+        with self._in_use():
+            try:
+                return await self._call(name, arguments, meta)
+            except SessionLost:
+                pass
+            except ConnectionLost:
+                if not idempotent:
+                    raise ConnectionLost(self._server.name, "was lost mid-call, so the outcome is unknown") from None
+            return await self._call(name, arguments, meta)
+
+    def close(self) -> None:
+        if self._refreshing:
+            self._refreshing.cancel()
+        self._disconnect()
+
+    async def _call(self, name: str, arguments: dict[str, Any], meta: Any) -> CallToolResult:
+        client = await self._connected()
+        try:
+            return await client.call_tool(name, arguments, meta=meta)
+        except Exception as error:
+            failure = self._server.explained(error)
+            if isinstance(failure, Unreachable | ConnectionLost):
+                self.failure = failure
+            raise failure from None
+
+    async def _connected(self) -> ClientSession:
+        if (self._connection is None or self._connection.dispatcher.closed) and (refreshing := self.refresh(0)):
+            await asyncio.wait([refreshing])
+        if self._connection is None:
+            raise Unreachable(self._server.name, self.failure.reason if self.failure else "has been closed")
+        return self._connection.client
+
+    async def _refresh(self) -> None:
+        try:
+            async with asyncio.timeout(self._server.config.connect_timeout):
+                tools = await self._listed()
+            if self.catalog is None or self.catalog.listed != tools:
+                self.catalog = to_catalog(tools, self._server.name, self._server.config)
+            self.failure = None
+        except Exception as error:
+            self.failure = self._server.explained(error)
+            # A process that is busy with a long call may be slow to list, and must not be stopped for that.
+            if self._connection is None or self._connection.dispatcher.closed or not self.users:
+                self._disconnect()
+        finally:
+            self._refreshing = None
+
+    async def _listed(self) -> list[Tool]:
+        if self._connection and not self._connection.dispatcher.closed:
+            with suppress(SessionLost):
+                return await _every_page(self._connection.client)
+        self._disconnect()
+        opening = self._server.transport.open(self._headers, self._mark_old)
+        connection = await self._server.keeper.hold(opening, self._release)
+        await connection.negotiate()
+        tools = await _every_page(connection.client)
+        self._connection = connection
+        return tools
+
+    def _disconnect(self) -> None:
+        self._release.set()
+        self._connection, self._release = None, asyncio.Event()
+
+    def _mark_old(self) -> None:
+        self._tried_at = min(self._tried_at, time.monotonic() - self._server.config.list_ttl)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self.users += 1
+        try:
+            yield
+        finally:
+            self.users -= 1
+
+
+async def _every_page(client: ClientSession) -> list[Tool]:
+    page = await client.list_tools()
+    tools = list(page.tools)
+    while page.next_cursor and len(tools) <= MAX_TOOLS:
+        page = await client.list_tools(params=PaginatedRequestParams(cursor=page.next_cursor))
+        tools += page.tools
+    if len(tools) > MAX_TOOLS:
+        raise MCPError(0, f"it lists more than {MAX_TOOLS} tools")
+    return tools

@@ -1,0 +1,121 @@
+"""The two ways to reach a server."""
+
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from typing import Any, Protocol
+
+from mcp import ClientSession, MCPError, StdioServerParameters, stdio_client
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
+from mcp_types import Implementation, ToolListChangedNotification
+from pydantic import ValidationError
+from yarl import URL
+
+from graphnest.tools.config import ServerConfig
+from graphnest.tools.servers.endpoint import Endpoint
+from graphnest.tools.servers.http import HttpDispatcher
+from graphnest.tools.servers.templates import Variables
+
+OnChange = Callable[[], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    client: ClientSession
+    dispatcher: "HttpDispatcher | _PipeDispatcher"
+
+    async def negotiate(self) -> None:
+        """Agree on the current protocol, or else on one that starts with a handshake."""
+        try:
+            await self.client.discover()
+        except (MCPError, ValidationError, RuntimeError):
+            await self.client.initialize()
+
+
+class Transport(Protocol):
+    default_max_sessions: int
+
+    def open(self, headers: Mapping[str, str], on_change: OnChange) -> AbstractAsyncContextManager[Connection]:
+        """One task must both enter and leave it."""
+
+    async def aclose(self) -> None: ...
+
+
+class HttpTransport:
+    default_max_sessions = 1024
+
+    def __init__(self, config: ServerConfig, variables: Variables) -> None:
+        try:
+            url = URL(variables.fill(config.url or ""))
+        except ValueError:
+            url = URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise variables.mistake("needs a `url` such as `https://host/mcp`")
+        self._endpoint = Endpoint(variables.server, url, config.connect_timeout)
+
+    @asynccontextmanager
+    async def open(self, headers: Mapping[str, str], on_change: OnChange) -> AsyncIterator[Connection]:
+        dispatcher = HttpDispatcher(self._endpoint, headers, on_change)
+        async with aclosing(dispatcher), _client(dispatcher) as client:
+            yield Connection(client, dispatcher)
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()
+
+
+class StdioTransport:
+    """The process gets `env` and the SDK's few safe variables, such as `PATH`, and none of the service's others."""
+
+    default_max_sessions = 16
+
+    def __init__(self, config: ServerConfig, variables: Variables) -> None:
+        self._parameters = StdioServerParameters(
+            command=variables.fill(config.command or ""),
+            args=[variables.fill(argument) for argument in config.args],
+            env={name: variables.fill(value, name) for name, value in config.env.items()},
+            cwd=config.cwd and variables.fill(config.cwd),
+        )
+
+    @asynccontextmanager
+    async def open(self, headers: Mapping[str, str], on_change: OnChange) -> AsyncIterator[Connection]:
+        async def hear(message: object) -> None:
+            if isinstance(message, ToolListChangedNotification):
+                on_change()
+
+        async with stdio_client(self._parameters, sys.__stderr__ or sys.stderr) as streams:
+            dispatcher = _PipeDispatcher(*streams)
+            async with _client(dispatcher, hear) as client:
+                yield Connection(client, dispatcher)
+
+    async def aclose(self) -> None:
+        """Each process ends with its session."""
+
+
+class _PipeDispatcher(JSONRPCDispatcher[Any]):
+    """Tells when the process has gone, so that the next call starts another instead of failing."""
+
+    closed = False
+
+    async def run(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            await super().run(*args, **kwargs)
+        finally:
+            self.closed = True
+
+
+def _client(dispatcher: Any, message_handler: Any = None) -> ClientSession:
+    # A result that strays from its output schema is still the only record of work that was done.
+    return ClientSession(
+        dispatcher=dispatcher,
+        message_handler=message_handler,
+        client_info=_identity(),
+        validate_tool_results=False,
+    )
+
+
+@cache
+def _identity() -> Implementation:
+    return Implementation(name="graphnest", version=version("graphnest"))
