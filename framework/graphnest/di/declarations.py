@@ -1,12 +1,12 @@
 """The vocabulary that applications are declared in. Decorators only record; nothing is registered or built."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, TypeVar, get_args, overload
 
 from graphnest.di.errors import DeclarationError, name_of
 
-Token: TypeAlias = Hashable
+Token: TypeAlias = Hashable | type
 Scope: TypeAlias = Literal["singleton", "run"]
 C = TypeVar("C", bound=type)
 
@@ -83,6 +83,14 @@ class DynamicModule:
     exports: Sequence[Any] = ()
     is_global: bool = False
     host_providers: Sequence[type | Provider] = ()
+
+    def __post_init__(self) -> None:
+        for field in ("imports", "providers", "controllers", "exports", "host_providers"):
+            entries = getattr(self, field)
+            if isinstance(entries, str | type) or not isinstance(entries, Iterable):
+                problem = f"The `{field}` of `{name_of(self.module_cls)}` is not a list."
+                raise DeclarationError(problem, f"Write `{field}=[...]`.")
+            object.__setattr__(self, field, tuple(entries))
 
 
 def module(

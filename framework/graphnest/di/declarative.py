@@ -10,7 +10,7 @@ from dependency_injector import containers, providers
 
 from graphnest.di.bindings import Binding, ModuleNode, Need
 from graphnest.di.declarations import Provider
-from graphnest.di.errors import HintError
+from graphnest.di.errors import DeclarationError, HintError
 from graphnest.di.hints import return_hint
 
 Native: TypeAlias = "providers.Provider[Any]"
@@ -39,6 +39,14 @@ def read_container(node: ModuleNode) -> None:
     node.exported.update(public)
 
 
+def make_overridable(binding: Binding) -> None:
+    """Drops what the container itself had put over this provider, so that the application's override is used."""
+    if isinstance(binding.slot, providers.ConfigurationOption):
+        problem = f"`{binding.name}` is a configuration option of `{binding.module.name}`, and cannot be overridden."
+        raise DeclarationError(problem, "Override the whole configuration, or import a configured instance.")
+    binding.slot.reset_override()
+
+
 def _binding(node: ModuleNode, native: Native, name: str) -> Binding:
     if isinstance(native, providers.Dependency) and _is_open(native):
         wanted = name if native.instance_of is object else native.instance_of
@@ -60,7 +68,7 @@ def _recipe(native: Native) -> "Native | None":
 
 
 def _used_by(native: Native, bound: dict[Native, Binding]) -> Iterator[Binding]:
-    pending = list(native.overridden or native.related)
+    pending = _inputs(native)
     seen: set[Native] = set()
     while pending:
         used = pending.pop()
@@ -68,9 +76,18 @@ def _used_by(native: Native, bound: dict[Native, Binding]) -> Iterator[Binding]:
             continue
         seen.add(used)
         if used not in bound:
-            pending.extend(used.related)
+            pending.extend(_inputs(used))
         elif used is not native:
             yield bound[used]
+
+
+def _inputs(native: Native) -> list[Native]:
+    """`related` runs from a configuration down to its options, but it is the options that depend on it."""
+    if isinstance(native, providers.Configuration):
+        return list(native.overridden)
+    if isinstance(native, providers.ConfigurationOption):
+        return [native._get_root()]  # There is no public way: `native.root` would be a new option.
+    return list(native.overridden or native.related)
 
 
 def _bind_classes(node: ModuleNode, public: list[Binding]) -> None:

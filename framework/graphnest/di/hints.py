@@ -34,12 +34,19 @@ def return_hint(function: Callable[..., Any]) -> object:
 
 def _parameters(target: Callable[..., Any]) -> list[Parameter]:
     try:
-        parameters = inspect.signature(target).parameters.values()
+        parameters = inspect.signature(_past_protocols(target)).parameters.values()
     except ValueError:
         return []  # Built-ins such as `dict` publish no signature.
     given = target.keywords if isinstance(target, functools.partial) else {}
     variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
     return [parameter for parameter in parameters if parameter.kind not in variadic and parameter.name not in given]
+
+
+def _past_protocols(target: Any) -> Any:
+    """In `class Impl(SomeProtocol, Base)`, the protocol's placeholder `__init__` hides the one that will run."""
+    owners = [base for base in getattr(target, "__mro__", ()) if "__init__" in vars(base)]
+    real = [base for base in owners if getattr(vars(base)["__init__"], "__module__", None) != "typing"]
+    return target if real[:1] == owners[:1] else real[0]
 
 
 def _need(target: Callable[..., Any], parameter: Parameter) -> Need:
@@ -73,7 +80,7 @@ def _namespace(target: Any, name: str) -> dict[str, Any]:
     if not isinstance(target, type):
         function = inspect.unwrap(target if inspect.isroutine(target) else type(target).__call__)
         return getattr(function, "__globals__", {})
-    initializer = inspect.unwrap(inspect.getattr_static(target, "__init__"))
+    initializer = inspect.unwrap(inspect.getattr_static(_past_protocols(target), "__init__"))
     if dataclasses.is_dataclass(target) and inspect.isfunction(initializer):
         owner = next((base for base in target.__mro__ if name in vars(base).get("__annotations__", {})), target)
         if owner.__module__ != initializer.__module__ and initializer.__code__.co_filename == "<string>":

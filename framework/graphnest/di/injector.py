@@ -112,7 +112,7 @@ class Injector:
         fix = "Inject it into a provider of the module that you mean."
         raise DuplicateProviderError(f"`{name_of(token)}` is ambiguous: {owners} each provide it.", fix)
 
-    def _refuse_run_scoped_marks(self, kind: type) -> None:
+    def _refuse_run_scoped_marks(self, kind: type[object]) -> None:
         for _, cls, _, scope in self.declared():
             if scope == "run" and cls and (found := next(marks_of(cls, kind), None)):
                 raise ScopeError(

@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dependency_injector import providers
+from pydantic import ValidationError
 
 from graphnest.di.bindings import Binding
 from graphnest.di.construction import construct
 from graphnest.di.declarations import Token
 from graphnest.di.errors import BuildError, LifecycleError
 from graphnest.di.plan import Plan
+from graphnest.di.settings import without_inputs
 from graphnest.errors import StartupError
 
 logger = logging.getLogger(__name__)
@@ -103,8 +105,11 @@ class Lifecycle:
         except StartupError:
             raise
         except Exception as error:
-            problem = f"Cannot {verb} `{binding.label}` in `{binding.module.name}`: {type(error).__name__}: {error}"
-            raise BuildError(problem, chain=self._plan.chain_to(binding)) from error
+            problem = f"Cannot {verb} `{binding.label}` in `{binding.module.name}`"
+            chain = self._plan.chain_to(binding)
+            if isinstance(error, ValidationError):
+                raise BuildError(f"{problem}: {without_inputs(error)}.", chain=chain) from None
+            raise BuildError(f"{problem}: {type(error).__name__}: {error}", chain=chain) from error
 
 
 def has_method(instance: object, name: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from graphnest.di.bindings import Binding, ModuleNode, Need
 from graphnest.di.controllers import controller_of
 from graphnest.di.declarations import Provider, as_provider
+from graphnest.di.declarative import make_overridable
 from graphnest.di.errors import CycleError, DeclarationError, ScopeError, WiringError, name_of
 from graphnest.di.hints import needs_of
 from graphnest.di.modules import ModuleReader
@@ -43,7 +44,7 @@ class Plan:
             raise DeclarationError(f"The override of `{name_of(provider.token)}` matches no provider.", fix)
         for binding in matches:
             if binding.native:
-                binding.slot.reset_override()
+                make_overridable(binding)
             binding.provider, binding.overridden = replace(provider, token=binding.token), True
             binding.scope = provider.declared_scope or (binding.scope if provider.target else "singleton")
 

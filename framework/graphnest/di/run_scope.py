@@ -52,7 +52,7 @@ class RunScopes:
 
 
 class RunScope:
-    """Builds each object at most once, and closes them in reverse. They see the block's exception but cannot hide it."""
+    """Builds each object once, and closes them in reverse. They see the block's exception but cannot hide it."""
 
     __slots__ = ("_current", "_ended", "_holders", "_opened", "_reset")
 
@@ -151,7 +151,8 @@ class _Holder:
             try:
                 await build(stack)
             except BaseException as error:
-                return self._fail(error)
+                self._fail(error)
+                return
             self._settled.set()
             await self._released.wait()
             if (seen := self._run_error) is not None:
