@@ -24,7 +24,7 @@ class Note(msgspec.Struct):
 async def main():
     async with Storage.open(*sys.argv[1:]) as storage:
         notes = storage.table(Collection("notes", Note)).of(Owner("acme", "ann"))
-        for turn in range(50):
+        for turn in range(200):
             await notes.update("t", "", lambda old: Note(old.data + 1 if old else 1))
             if turn % 10 == 0:
                 await storage.erase(notes.owner, "another")
@@ -48,10 +48,10 @@ def on_disk(path):
 
 
 async def test_processes_create_and_share_one_file(url):
-    processes = [await asyncio.create_subprocess_exec(sys.executable, "-c", COUNTER, url, "s") for _ in range(3)]
-    assert [await process.wait() for process in processes] == [0, 0, 0]
+    processes = [await asyncio.create_subprocess_exec(sys.executable, "-c", COUNTER, url, "s") for _ in range(2)]
+    assert [await process.wait() for process in processes] == [0, 0]
     async with Storage.open(url, "s") as storage:
-        assert (await storage.table(NOTES).of(ANN).get("t")).value == Note(150)
+        assert (await storage.table(NOTES).of(ANN).get("t")).value == Note(400)
 
 
 @pytest.mark.parametrize("seed", range(3))

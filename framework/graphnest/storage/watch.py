@@ -25,7 +25,7 @@ MAX_REMEMBERED_FAILURES = 4096
 MAX_BACKOFF_SECONDS = 60.0
 STOP_GRACE_SECONDS = 2.0
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 Key = tuple[Owner, str, str]
 
 
@@ -77,9 +77,9 @@ class Watch(Generic[T]):
             try:
                 await self._poll(now)
             except Unavailable:
-                log.debug("Cannot poll `%s` while the database is away.", self.table.collection.name)
+                logger.debug("Cannot poll `%s` while the database is away.", self.table.collection.name)
             except Exception:
-                log.exception("Polling `%s` failed.", self.table.collection.name)
+                logger.exception("Polling `%s` failed.", self.table.collection.name)
             await self._rest()
 
     async def _rest(self) -> None:
@@ -126,7 +126,7 @@ class Watch(Generic[T]):
             self._backoffs.pop(key, None)
         except Exception as error:
             level = logging.DEBUG if isinstance(error, Unavailable) else logging.ERROR
-            log.log(level, "Handling %r of `%s` failed.", stored, self.table.collection.name, exc_info=True)
+            logger.log(level, "Handling %r of `%s` failed.", stored, self.table.collection.name, exc_info=True)
             self._back_off(key)
         finally:
             self._release(key)

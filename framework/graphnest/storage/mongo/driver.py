@@ -36,8 +36,7 @@ class MongoDriver:
             raise StartupError(f"{error} Start MongoDB, or correct GRAPHNEST_DATABASE_URL.") from None
 
     async def close(self) -> None:
-        for batcher in (*self._lanes.values(), self._removals):
-            await batcher.drain()
+        await asyncio.gather(self._removals.drain(), *(lane.drain() for lane in self._lanes.values()))
         await self._link.client.close()
 
     async def ping(self) -> None:

@@ -44,8 +44,7 @@ class SqliteDriver:
         return self._opened.format_version
 
     async def close(self) -> None:
-        for batcher in (*self._lanes.values(), self._scrubs):
-            await batcher.drain()
+        await asyncio.gather(self._scrubs.drain(), *(lane.drain() for lane in self._lanes.values()))
         file, self._opened = self._opened, None
         if file is not None:
             await _in_thread(self._writers, file.close)
