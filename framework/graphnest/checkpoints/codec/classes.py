@@ -70,8 +70,8 @@ class Classes:
 
     def find(self, name: str, tag: str) -> Any:
         """The class of that name and kind. Nothing is imported, and no module's `__getattr__` runs."""
-        found = _listed(name) if _is_listed(name) else self._unlisted.get(name) or _search(name)
-        if not isinstance(found, type) or tag_of(found) != tag:
+        found: Any = _listed(name) if _is_listed(name) else self._unlisted.get(name) or _search(name)
+        if not _is_class(found, tag):
             raise Refusal(f"its type `{dotted(name)}` is not imported, or was renamed; import it under that name")
         if not _is_listed(name):
             self._unlisted[name] = found
@@ -98,13 +98,17 @@ class Classes:
         name = _name(origin)
         if not _is_listed(name):
             self._unlisted[name] = origin
-        elif _listed(name) is None:
+        elif not _is_class(_listed(name), tag):
             raise Refusal(f"`{dotted(name)}` could not be found again, as its module does not hold it under that name")
         return Shape(MESSAGE if issubclass(cls, BaseMessage) else tag, name, fields_of(cls))
 
 
 def _name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _is_class(found: Any, tag: str) -> bool:
+    return isinstance(found, type) and tag_of(found) == tag
 
 
 def _is_listed(name: str) -> bool:

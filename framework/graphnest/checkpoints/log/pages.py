@@ -36,7 +36,7 @@ class Pages:
 
     async def read(self, page: PageRef, fetched: dict[str, Chunk] | None = None) -> tuple[list[Frame], PageRef | None]:
         """A page's frames, and the page before it. Chunks that were `fetched` are taken out of there."""
-        chunks = [(fetched or {}).pop(chunk_id, None) or await self._chunk(chunk_id) for chunk_id in page.ids()]
+        chunks = [fetched.pop(each) if fetched and each in fetched else await self._chunk(each) for each in page.ids()]
         return await self.blocks.expand(b"".join(chunk.data for chunk in chunks)), chunks[0].previous
 
     async def fetch(self, first: int, last: int) -> dict[str, Chunk]:

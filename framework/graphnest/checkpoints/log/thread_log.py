@@ -42,6 +42,7 @@ class ThreadLog:
         self._sealer = Sealer(pages, thresholds)
         self._base = head  # what the uncommitted frames follow: `head`, or an empty log during a rewrite
         self._seals: dict[str, _Seal] = {}
+        self._unused: list[PageRef] = []
         self._replaced = False
 
     @property
@@ -83,23 +84,25 @@ class ThreadLog:
         seal = self._seals[head.token]
         self._seals.clear()
         del self.staging.frames[: seal.frames]
-        self._sealer.unclaimed = [page for page in self._sealer.unclaimed if page not in seal.pages]
+        self._unused += set(self._sealer.unclaimed).difference(seal.pages)
+        self._sealer.unclaimed = []
         self._replaced |= self._base is not self.head
         self.head = self._base = head
 
     async def abandon(self) -> None:
         """Deletes the pages of seals that were not committed. Call it only once that is certain."""
         self._seals.clear()
-        await self._pages.delete(self._sealer.unclaimed)
-        self._sealer.unclaimed = []
+        await self._pages.delete(self._sealer.unclaimed + self._unused)
+        self._sealer.unclaimed, self._unused = [], []
 
     async def cleanup(self) -> None:
         """After a commit, deletes the pages that it replaced or left unused."""
         if self._replaced:
             await self._pages.delete_before(self.head.first_page)
             self._replaced = False
-        if self._sealer.unclaimed and not self._seals:
-            await self.abandon()
+        if self._unused:
+            await self._pages.delete(self._unused)
+            self._unused = []
 
     async def sweep(self, epoch: int) -> None:
         """Deletes what holders of earlier epochs stored but never committed. `epoch` must be the caller's own."""

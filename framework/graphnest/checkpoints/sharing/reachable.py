@@ -1,5 +1,6 @@
 """Empties the entries that nothing refers to, without decoding any class."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from graphnest.checkpoints.codec.trees import Tree, pack, unpack
@@ -15,17 +16,20 @@ def only_reachable(entries: Entries, roots: Iterable[bytes]) -> list[bytes]:
 
 def _reachable(entries: Entries, roots: Iterable[bytes]) -> set[Cell]:
     found: set[Cell] = set(roots)
-    waiting = list(found)
+    waiting = deque(found)
     while waiting:
-        fresh = set(_inside(entries, waiting.pop())) - found
+        fresh = set(_inside(entries, waiting.popleft(), found)) - found
         found |= fresh
         waiting += fresh
     return found
 
 
-def _inside(entries: Entries, cell: Cell) -> Iterable[Cell]:
+def _inside(entries: Entries, cell: Cell, found: set[Cell]) -> Iterable[Cell]:
     if isinstance(cell, bytes):
         return _references(unpack(cell))
+    entry = unpack(entries.packed[cell])
+    if len(entry) > 2 and entry[2] in found:  # the rest is reached through its base, which keeps this linear
+        return [added for _, _, items in entry[1] if isinstance(items, list) for added in items]
     kind, body = entries.read(cell)
     if kind == MESSAGE:
         return _references(body[0])
