@@ -12,7 +12,7 @@ from graphnest.errors import Invalid, TooLarge
 logger = logging.getLogger(__name__)
 
 MAX_ARGUMENT_BYTES = 4 << 20
-MAX_ARGUMENT_DEPTH = 64
+MAX_DEPTH = 64
 MAX_PROBLEMS = 5
 
 
@@ -27,7 +27,8 @@ def plain_arguments(arguments: object) -> dict[str, Any]:
     if len(encoded) > MAX_ARGUMENT_BYTES:
         raise TooLarge(f"The arguments are larger than {MAX_ARGUMENT_BYTES >> 20} MiB.")
     plain: dict[str, Any] = json.loads(encoded)
-    _check_depth(plain)
+    if is_too_deep(plain):
+        raise Invalid(f"The arguments are nested more than {MAX_DEPTH} levels deep.")
     return plain
 
 
@@ -57,10 +58,11 @@ def schema_check(schema: dict[str, Any]) -> Callable[[dict[str, Any]], None]:
     return check
 
 
-def _check_depth(arguments: dict[str, Any]) -> None:
-    level: list[Any] = [arguments]
-    for _ in range(MAX_ARGUMENT_DEPTH):
+def is_too_deep(data: Any) -> bool:
+    """Whether JSON data is nested past `MAX_DEPTH`."""
+    level: list[Any] = [[data]]
+    for _ in range(MAX_DEPTH + 1):
         children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
         if not (level := [child for child in children if isinstance(child, dict | list)]):
-            return
-    raise Invalid(f"The arguments are nested more than {MAX_ARGUMENT_DEPTH} levels deep.")
+            return False
+    return True

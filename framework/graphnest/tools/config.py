@@ -62,6 +62,7 @@ class ServerConfig(BaseModel):
     timeout: PositiveFloat | None = None
     connect_timeout: PositiveFloat = 10
     list_ttl: PositiveFloat = 60
+    handshake: bool = False
     per_user: bool = False
     max_sessions: PositiveInt | None = None
     tools: dict[str, ToolRules] = {}

@@ -14,7 +14,7 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from graphnest.context import Entry, RunContext, current_run, digest
 from graphnest.errors import GraphnestError
 from graphnest.tools.allow import is_allowed
-from graphnest.tools.arguments import plain_arguments
+from graphnest.tools.arguments import MAX_DEPTH, is_too_deep, plain_arguments
 from graphnest.tools.gate import Gate
 from graphnest.tools.result import ToolResult
 from graphnest.tools.settings import ToolSettings
@@ -60,13 +60,14 @@ class ToolExecutor:
                 outcome.status = "error"
             return self._presentable(run, ToolResult.failure(refusal.message))
         entry = run.journal.entry("tool", name, lambda: plain)
-        if isinstance(entry.value, list):
-            return ToolResult(*deepcopy(entry.value))
+        # When a node's own `RetryPolicy` restarts it, a call that failed may be the reason.
+        if (recorded := _recorded(entry)) and (recorded.success or run.journal.task().attempt == 1):
+            return recorded
         place = run.idempotency_key
         request = _Request(run, name, plain, entry, key or digest([place, entry.key]))
-        async with among_siblings(run, place, self._settings.tool_max_parallel) as slots:
+        async with among_siblings(run, place, self._settings.tool_max_parallel) as siblings:
             with traced(run, name, call_id) as outcome:
-                result = self._presentable(run, await self._attempt(request, slots, outcome))
+                result = self._presentable(run, await self._attempt(request, siblings.slots, outcome))
                 entry.record([result.success, result.data, result.error, result.text])
                 outcome.status = "success" if result.success else "error"
         return result
@@ -77,9 +78,9 @@ class ToolExecutor:
             outcome.agent_id = spec.agent_id
             spec.check(request.arguments)
         except Exception as error:
-            return _failure(request, error)
-        if request.entry.value == _STARTED and not spec.idempotent:
-            return ToolResult.failure(_UNKNOWN)
+            return _earlier_outcome(request.entry) or _failure(request, error)
+        if spec.approval and not spec.idempotent and (earlier := _earlier_outcome(request.entry)):
+            return earlier
         if spec.approval and (verdict := await self._gate(spec, request.arguments, request.entry)):
             return verdict
         async with slots:
@@ -107,6 +108,8 @@ class ToolExecutor:
             return _failure(request, error)
 
     def _presentable(self, run: RunContext, result: ToolResult) -> ToolResult:
+        if is_too_deep(result.data):
+            return ToolResult.failure(f"The tool ran, but its result is nested more than {MAX_DEPTH} levels deep.")
         # Scrubbing comes first, or the cut could leave half of a secret behind.
         clean = result.scrubbed(run.secrets.scrub) if run.secrets else result
         return clean.bounded(self._settings.tool_max_result_characters)
@@ -116,6 +119,14 @@ def _admitted(run: RunContext, name: str, arguments: object) -> dict[str, Any]:
     if not is_allowed(run, name):
         raise GraphnestError(f"The tool `{name[:100]}` is not available in this run.")
     return plain_arguments(arguments)
+
+
+def _recorded(entry: Entry) -> ToolResult | None:
+    return ToolResult(*deepcopy(entry.value)) if isinstance(entry.value, list) else None
+
+
+def _earlier_outcome(entry: Entry) -> ToolResult | None:
+    return ToolResult.failure(_UNKNOWN) if entry.value == _STARTED else _recorded(entry)
 
 
 def _failure(request: _Request, error: Exception) -> ToolResult:

@@ -7,8 +7,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
+from graphnest.context import current_run
 from graphnest.tools.adapter import tool_message
 from graphnest.tools.client import McpRuntimeClient
+from graphnest.tools.siblings import among_siblings
 
 
 class ToolsNode(ToolNode):
@@ -26,12 +28,18 @@ class ToolsNode(ToolNode):
         return await self.ainvoke(state, config)
 
     async def _answer(self, request: ToolCallRequest, _: object) -> ToolMessage:
+        # Counted here too, as a slow callback can hold a call back from the executor until another has paused.
+        run = current_run()
+        async with among_siblings(run, f"node:{run.idempotency_key}"):
+            return await self._call(request)
+
+    async def _call(self, request: ToolCallRequest) -> ToolMessage:
         call, call_id = request.tool_call, request.tool_call["id"] or ""
-        tools = await self._client.get_tools([call["name"]]) if isinstance(call["args"], dict) else []
-        if tools and tools[0].name == call["name"]:
-            answer: ToolMessage = await tools[0].ainvoke({**call, "type": "tool_call"}, request.runtime.config)
-            return answer
-        # The executor words the refusal, and adds it to the run's trace.
+        if _is_observed(request.runtime.config) and isinstance(call["args"], dict):
+            tools = await self._client.get_tools([call["name"]])
+            if tools and tools[0].name == call["name"]:
+                answer: ToolMessage = await tools[0].ainvoke({**call, "type": "tool_call"}, request.runtime.config)
+                return answer
         result = await self._client.execute_tool(call["name"], call["args"], call_id=call_id)
         return tool_message(result, call["name"], call_id)
 
@@ -41,6 +49,12 @@ class ToolsNode(ToolNode):
             messages = input if shape == "list" else input["messages"] if isinstance(input, dict) else input.messages
             calls += _broken_calls(next(message for message in reversed(messages) if isinstance(message, AIMessage)))
         return calls, shape
+
+
+def _is_observed(config: RunnableConfig) -> bool:
+    """Going through LangChain's tool is costly, and only adds its callbacks."""
+    callbacks = config.get("callbacks")
+    return bool(getattr(callbacks, "handlers", callbacks))
 
 
 def _broken_calls(message: AIMessage) -> list[Any]:

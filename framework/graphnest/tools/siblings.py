@@ -9,7 +9,9 @@ from langgraph.errors import GraphBubbleUp
 from graphnest.context import RunContext
 
 
-class _Siblings:
+class Siblings:
+    """`slots` bound how many of them run at once."""
+
     def __init__(self, limit: int) -> None:
         self.slots = asyncio.Semaphore(limit)
         self.settled = asyncio.Event()
@@ -17,23 +19,23 @@ class _Siblings:
 
 
 @asynccontextmanager
-async def among_siblings(run: RunContext, place: str, limit: int) -> AsyncIterator[asyncio.Semaphore]:
-    """Count a call in, and give the slots that bound how many run at once.
+async def among_siblings(run: RunContext, place: str, limit: int = 1) -> AsyncIterator[Siblings]:
+    """Count a call in with the others of its place. One that pauses waits for those to end.
 
-    A call that pauses waits for the others to end. `gather` would abandon them, and their unrecorded work would be
-    done again on resume.
+    `gather` would abandon them, and their unrecorded work would be done again on resume.
     """
-    key = (_Siblings, place)
-    siblings = run.locals.get(key) or run.locals.setdefault(key, _Siblings(limit))
+    key = (Siblings, place)
+    siblings = run.locals.get(key) or run.locals.setdefault(key, Siblings(limit))
     siblings.count += 1
     try:
         try:
-            yield siblings.slots
+            yield siblings
         finally:
             siblings.count -= 1
             if not siblings.count:
-                del run.locals[key]
-                siblings.settled.set()
+                run.locals.pop(key).settled.set()
     except GraphBubbleUp:
-        await siblings.settled.wait()
+        await asyncio.sleep(0)  # The others may not have had their first turn yet.
+        while others := run.locals.get(key):
+            await others.settled.wait()
         raise

@@ -91,9 +91,10 @@ class Toolbox:
         return listing
 
     def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned[message] = True
-            logger.warning("%s", message)
+        line = " ".join((run.secrets.scrub(message) if (run := run_if_any()) else message).split())[:1000]
+        if line not in self._warned:
+            self._warned[line] = True
+            logger.warning("%s", line)
 
 
 def _add(listing: Listing, source: ToolSource, specs: Mapping[str, ToolSpec], wanted: Names) -> None:

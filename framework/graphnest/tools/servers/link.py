@@ -84,38 +84,42 @@ class Link:
         return self._refreshing
 
     async def call(self, name: str, arguments: dict[str, Any], meta: Any, *, idempotent: bool) -> CallToolResult:
-        """A call is sent again, once, only if the server did not take it or if repeating it is harmless."""
+        """A call that got no answer is sent again, once, only if repeating it is harmless."""
         with self._in_use():
             try:
-                return await self._call(name, arguments, meta)
-            except SessionLost:
-                pass
+                return await self._deliver(name, arguments, meta)
             except ConnectionLost:
                 if not idempotent:
                     raise ConnectionLost(self._server.name, "was lost mid-call, so the outcome is unknown") from None
-            return await self._call(name, arguments, meta)
+            return await self._deliver(name, arguments, meta)
 
     def close(self) -> None:
         if self._refreshing:
             self._refreshing.cancel()
         self._disconnect()
 
-    async def _call(self, name: str, arguments: dict[str, Any], meta: Any) -> CallToolResult:
-        client = await self._connected()
+    async def _deliver(self, name: str, arguments: dict[str, Any], meta: Any) -> CallToolResult:
+        with suppress(SessionLost):
+            return await self._send(name, arguments, meta)
+        return await self._send(name, arguments, meta)
+
+    async def _send(self, name: str, arguments: dict[str, Any], meta: Any) -> CallToolResult:
+        connection = await self._connected()
         try:
-            return await client.call_tool(name, arguments, meta=meta)
+            return await connection.client.call_tool(name, arguments, meta=meta)
         except Exception as error:
+            connection.dispatcher.closed |= isinstance(error, ConnectionClosedError)
             failure = self._server.explained(error)
             if isinstance(failure, Unreachable | ConnectionLost):
                 self.failure = failure
             raise failure from None
 
-    async def _connected(self) -> ClientSession:
+    async def _connected(self) -> Connection:
         if (self._connection is None or self._connection.dispatcher.closed) and (refreshing := self.refresh(0)):
             await asyncio.wait([refreshing])
         if self._connection is None:
             raise Unreachable(self._server.name, self.failure.reason if self.failure else "has been closed")
-        return self._connection.client
+        return self._connection
 
     async def _refresh(self) -> None:
         try:
@@ -134,15 +138,27 @@ class Link:
 
     async def _listed(self) -> list[Tool]:
         if self._connection and not self._connection.dispatcher.closed:
-            with suppress(SessionLost):
+            with suppress(SessionLost, ConnectionClosedError):
                 return await _every_page(self._connection.client)
-        self._disconnect()
-        opening = self._server.transport.open(self._headers, self._mark_old)
-        connection = await self._server.keeper.hold(opening, self._release)
-        await connection.negotiate()
+        connection = await self._connect()
         tools = await _every_page(connection.client)
         self._connection = connection
         return tools
+
+    async def _connect(self) -> Connection:
+        if not self._server.config.handshake:
+            # Some old servers exit when they are asked about the current protocol.
+            with suppress(ConnectionClosedError):
+                connection = await self._open()
+                await connection.negotiate()
+                return connection
+        connection = await self._open()
+        await connection.client.initialize()
+        return connection
+
+    async def _open(self) -> Connection:
+        self._disconnect()
+        return await self._server.keeper.hold(self._server.transport.open(self._headers, self._mark_old), self._release)
 
     def _disconnect(self) -> None:
         self._release.set()

@@ -1,0 +1,6 @@
+// The reference server listens on every interface and has no option for that. Keep it on loopback.
+const { Server } = require("node:net");
+const listen = Server.prototype.listen;
+Server.prototype.listen = function (port, ...rest) {
+  return listen.call(this, Number(port), "127.0.0.1", ...rest);
+};
