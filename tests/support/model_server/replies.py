@@ -60,7 +60,7 @@ def call(name, /, **arguments):
 
 @dataclass
 class Reply:
-    """An answer. Text is streamed word by word, or in the given pieces; a plain string or `ToolCall` is short for one."""
+    """An answer. Text is streamed word by word, or in the given pieces. A string or `ToolCall` is short for one."""
 
     text: str | Sequence[str] = ""
     tool_calls: Sequence[ToolCall] = ()

@@ -1,0 +1,1 @@
+"""Chat models: one LangChain class in front, and a backend for each kind of provider."""

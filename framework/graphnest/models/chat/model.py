@@ -1,0 +1,156 @@
+"""The LangChain chat model that nodes get, whichever provider is behind it."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, BaseRunManager, CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.prompt_values import ChatPromptValue, PromptValue
+from langchain_core.runnables import Runnable
+from langchain_core.tracers._streaming import _StreamingCallbackHandler
+from langgraph.pregel._messages import StreamMessagesHandler
+from pydantic import Field
+
+from graphnest.context import run_if_any
+from graphnest.models.blocking import iterate, wait_for
+from graphnest.models.chat import structured
+from graphnest.models.chat.answer import Listener
+from graphnest.models.chat.chain import Chain
+from graphnest.models.chat.listeners import ChannelListener, QueueListener
+from graphnest.models.chat.simulated import as_chunk
+from graphnest.models.chat.tools import ToolSchemas
+
+_TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
+
+
+class ChatModel(BaseChatModel):
+    """Inside a run, `ainvoke` streams to the run's readers by itself, without LangChain's per-token callbacks."""
+
+    model_id: str
+    model_name: str
+    provider: str
+    temperature: float | None = None
+    max_tokens: int | None = None
+    chain: Chain = Field(exclude=True, repr=False)
+    loop: asyncio.AbstractEventLoop | None = Field(default=None, exclude=True, repr=False)
+    schemas: ToolSchemas = Field(default_factory=ToolSchemas, exclude=True, repr=False)
+
+    def bind_tools(
+        self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """With no tools, none are sent: providers refuse an empty list."""
+        if not tools:
+            return self.bind(**{name: value for name, value in kwargs.items() if name not in _TOOL_OPTIONS})
+        if tool_choice:
+            kwargs["tool_choice"] = tool_choice
+        return self.bind(tools=[self.schemas.convert(tool, kwargs.get("strict")) for tool in tools], **kwargs)
+
+    def with_structured_output(
+        self,
+        schema: Any,
+        *,
+        include_raw: bool = False,
+        method: str | None = None,
+        strict: bool | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """By JSON schema if every model of the chain is known to support that, and otherwise by a forced tool call."""
+        is_native = all(link.backend.profile.get("structured_output") for link in self.chain.links)
+        method = method or ("json_schema" if is_native else "function_calling")
+        if method == "function_calling" or kwargs:
+            return super().with_structured_output(schema, include_raw=include_raw, **kwargs)
+        return structured.from_json(self, schema, method, strict=strict, include_raw=include_raw)
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        message = await self.chain.call(messages, _options(stop, kwargs), partial(_readers, run_manager))
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return wait_for(self._agenerate(messages, stop, run_manager, **kwargs), self.loop)
+
+    async def _astream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> AsyncGenerator[ChatGenerationChunk]:
+        queue = QueueListener()
+        call = asyncio.create_task(self.chain.call(messages, _options(stop, kwargs), queue.listen))
+        call.add_done_callback(lambda _: queue.chunks.put_nowait(None))
+        try:
+            while (chunk := await queue.chunks.get()) is not None:
+                yield ChatGenerationChunk(message=chunk)
+            message = call.result()
+            if not queue.message_id:
+                yield ChatGenerationChunk(message=as_chunk(message))
+        finally:
+            call.cancel()
+
+    def _stream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        return iterate(self._astream(messages, stop, **kwargs), self.loop)
+
+    def _should_stream(self, *, async_api: bool, run_manager: Any = None, **kwargs: Any) -> bool:
+        run = run_if_any()
+        if (
+            run
+            and run.tokens.wanted
+            and run_manager
+            and not kwargs.get("stream")
+            and _only_the_run_listens(run_manager)
+        ):
+            return False
+        return super()._should_stream(async_api=async_api, run_manager=run_manager, **kwargs)
+
+    def _convert_input(self, model_input: LanguageModelInput) -> PromptValue:
+        # A history of real messages needs neither conversion nor validation, which both visit every item.
+        if type(model_input) is list and all(issubclass(kind, BaseMessage) for kind in set(map(type, model_input))):
+            return ChatPromptValue.model_construct(messages=model_input)
+        return super()._convert_input(model_input)
+
+    def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
+        return {**self._identifying_params, "_type": self._llm_type, "stop": stop, **kwargs}
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        return {**super()._get_ls_params(stop, **kwargs), "ls_provider": self.provider}
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"model": self.model_name, "temperature": self.temperature, "max_tokens": self.max_tokens}
+
+    @property
+    def _llm_type(self) -> str:
+        return f"{self.provider}-chat"
+
+
+def _options(stop: list[str] | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+    kwargs.pop("stream", None)
+    return {**kwargs, "stop": stop} if stop else kwargs
+
+
+def _readers(manager: BaseRunManager | None, message_id: str) -> Listener | None:
+    run = run_if_any()
+    if not (run and run.tokens.wanted and manager):
+        return None
+    stream = run.tokens.open(message_id, manager.metadata, manager.tags)
+    return ChannelListener(stream) if stream else None
+
+
+def _only_the_run_listens(manager: BaseRunManager) -> bool:
+    """False under `astream_events`, or in a graph that a node streams itself: those need the callbacks."""
+    listeners = [handler for handler in manager.handlers if isinstance(handler, _StreamingCallbackHandler)]
+    return len(listeners) <= 1 and all(isinstance(handler, StreamMessagesHandler) for handler in listeners)

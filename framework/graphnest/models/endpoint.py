@@ -1,0 +1,102 @@
+"""Where a model is served, the key that goes there, and its failures in words that are safe to show."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+
+from graphnest.config import Environment
+from graphnest.context import Secrets, run_if_any
+from graphnest.errors import GraphnestError
+from graphnest.models import failures
+from graphnest.models.catalog import ModelSpec
+from graphnest.models.failures import ModelError, ModelFailed, ModelNotConfigured
+
+NO_KEY = "no-key"
+"""Given to clients that would otherwise look for a key in the environment."""
+MAX_DETAIL_CHARACTERS = 500
+_OVERFLOW = re.compile(r"context.(length|window)|prompt is too long", re.IGNORECASE)
+
+
+class Vendor(NamedTuple):
+    url: str
+    key_variable: str
+    url_variable: str = ""
+
+
+VENDORS = {
+    "openai": Vendor("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "anthropic": Vendor("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+    "openrouter": Vendor("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    "cohere": Vendor("https://api.cohere.com/v2", "COHERE_API_KEY"),
+    "voyage": Vendor("https://api.voyageai.com/v1", "VOYAGE_API_KEY"),
+}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    model_id: str
+    spec: ModelSpec
+    url: str | None = None
+    key_variable: str | None = None
+    key: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, model_id: str, spec: ModelSpec, environment: Environment) -> Self:
+        """A vendor's key goes to that vendor alone: another `base_url` gets only what `api_key_env` names."""
+        url, variable = spec.base_url, spec.api_key_env
+        vendor = VENDORS.get(spec.provider)
+        if vendor and url in (None, vendor.url):
+            url = url or (environment.get(vendor.url_variable) or vendor.url).rstrip("/")
+            variable = variable or vendor.key_variable
+        elif not url and not variable and environment.get(usual := f"{spec.provider}_API_KEY".upper()):
+            variable = usual
+        return cls(model_id, spec, url, variable, environment.get(variable) if variable else None)
+
+    @property
+    def lacks_key(self) -> bool:
+        return self.key_variable is not None and self.key is None
+
+    def missing_key(self) -> ModelNotConfigured:
+        return ModelNotConfigured(f"The model `{self.model_id}` has no key. Put `{self.key_variable}=...` in `.env`.")
+
+    def explain(self, error: Exception) -> Exception:
+        """`error` as one of ours. It must be raised outside the `except` block, so that it is not chained."""
+        if isinstance(error, GraphnestError):
+            return error
+        kind, what = self._diagnose(error)
+        failure = kind(f"The model `{self.model_id}` {what}", retry_after=failures.retry_after_of(error))
+        failure.trouble = failures.trouble_of(error)
+        return failure
+
+    def _diagnose(self, error: Exception) -> tuple[type[ModelError], str]:
+        status, detail = failures.status_of(error), self.detail(error)
+        if status == 401:  # Providers echo part of the key here, which no scrubbing would find.
+            fix = f"Check `{self.key_variable}`." if self.key_variable else "Name its key's variable in `api_key_env`."
+            return ModelFailed, f"refused the key (401). {fix}"
+        if failures.is_out_of_quota(error):
+            return ModelFailed, f"has no quota left: {detail}"
+        if status == 429:
+            return failures.ModelRateLimited, f"is rate limited: {detail}"
+        if isinstance(error, ContextOverflowError) or (status == 400 and _OVERFLOW.search(detail)):
+            return failures.ContextOverflow, f"cannot take this much input: {detail}"
+        if status:
+            return ModelFailed, f"failed ({status}): {detail}"
+        if failures.is_timeout(error):
+            return failures.ModelTimedOut, "did not answer in time."
+        if failures.is_connection_error(error):
+            return ModelFailed, "could not be reached, or dropped the connection."
+        if isinstance(error, IncompleteStreamError):
+            return ModelFailed, "stopped in the middle of its answer."
+        return ModelFailed, f"failed ({type(error).__name__}): {detail}"
+
+    def detail(self, error: Exception) -> str:
+        """What the error says, on one short line, without the key and the secrets of the run."""
+        said = getattr(error, "body", None) or error
+        for key in ("error", "message"):
+            said = said.get(key, said) if isinstance(said, dict) else said
+        text = Secrets({"key": self.key or ""}).scrub(str(said))
+        if run := run_if_any():
+            text = run.secrets.scrub(text)
+        return " ".join(text[:MAX_DETAIL_CHARACTERS].split())

@@ -1,0 +1,93 @@
+"""Models that run in this process, from the `local` extra. Each is downloaded and loaded at its first call."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from graphnest.models.catalog import ModelSpec
+from graphnest.models.failures import ModelNotConfigured
+from graphnest.models.pricing import Spent
+
+M = TypeVar("M")
+T = TypeVar("T")
+BATCH_TEXTS = 16
+
+
+class _Worker(Generic[M]):
+    """Runs one job at a time in a thread: a single inference already uses every core."""
+
+    def __init__(self, load: Callable[[], M]) -> None:
+        self._load = load
+        self._model: M | None = None
+        self._turn = asyncio.Lock()
+
+    async def run(self, job: Callable[[M], T]) -> T:
+        async with self._turn:
+            return await asyncio.to_thread(self._run, job)
+
+    def _run(self, job: Callable[[M], T]) -> T:
+        if self._model is None:
+            if find_spec("fastembed") is None:
+                raise ModelNotConfigured("Local models need the `local` extra. Install `graphnest[local]`.")
+            self._model = self._load()
+        return job(self._model)
+
+
+class LocalEmbedder:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._worker = _Worker(partial(_load_embedder, spec))
+
+    async def embed(self, texts: list[str], *, is_query: bool) -> tuple[list[list[float]], Spent]:
+        def job(model: Any) -> list[list[float]]:
+            embed = model.query_embed if is_query else model.passage_embed
+            return [vector.tolist() for vector in embed(texts, batch_size=BATCH_TEXTS)]
+
+        return await self._worker.run(job), Spent()
+
+
+class _CrossEncoder(Protocol):
+    def rerank(self, query: str, documents: list[str], batch_size: int) -> Iterable[float]: ...
+
+
+class LocalScorer:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._worker = _Worker(partial(_load_cross_encoder, spec))
+
+    async def score(self, query: str, texts: list[str]) -> tuple[list[float], Spent]:
+        return await self._worker.run(lambda model: list(map(float, model.rerank(query, texts, BATCH_TEXTS)))), Spent()
+
+
+def _load_embedder(spec: ModelSpec) -> Any:
+    """A model that fastembed lists, or any other ONNX model on the hub, given its `dimensions`."""
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    options = dict(spec.options)
+    pooling, file = options.pop("pooling", "mean"), options.pop("model_file", "onnx/model.onnx")
+    if not _is_listed(spec, TextEmbedding):
+        if spec.dimensions is None:
+            raise ModelNotConfigured(f"fastembed does not list `{spec.model}`. Give its `dimensions` in the catalog.")
+        source = ModelSource(hf=spec.model)
+        TextEmbedding.add_custom_model(spec.model, PoolingType(pooling.upper()), True, source, spec.dimensions, file)
+    return TextEmbedding(spec.model, **options)
+
+
+def _load_cross_encoder(spec: ModelSpec) -> _CrossEncoder:
+    """A model that fastembed lists, or a BERT cross-encoder with safetensors weights, on the hub or in a folder."""
+    from fastembed.rerank.cross_encoder import TextCrossEncoder
+    from huggingface_hub import snapshot_download
+
+    from graphnest.models.retrieval.bert import FILES, BertCrossEncoder
+
+    if _is_listed(spec, TextCrossEncoder):
+        return TextCrossEncoder(spec.model, **spec.options)
+    is_folder = Path(spec.model).is_dir()
+    folder = spec.model if is_folder else snapshot_download(spec.model, allow_patterns=list(FILES), **spec.options)
+    return BertCrossEncoder(Path(folder))
+
+
+def _is_listed(spec: ModelSpec, registry: Any) -> bool:
+    return any(listed["model"].lower() == spec.model.lower() for listed in registry.list_supported_models())

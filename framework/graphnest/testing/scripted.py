@@ -1,0 +1,126 @@
+"""A chat model that says what a test tells it to."""
+
+import asyncio
+import inspect
+import json
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage
+from pydantic import BaseModel, Field
+
+from graphnest.context import to_plain
+from graphnest.di import Provider
+from graphnest.models import ChatModel, ModelInitializer, ModelSpec
+from graphnest.models.chat.answer import Options
+from graphnest.models.chat.chain import Chain, Link
+from graphnest.models.chat.simulated import SimulatedBackend
+from graphnest.models.chat.tools import name_of
+from graphnest.models.endpoint import Endpoint
+from graphnest.models.route import Budget, Route
+
+NAME = "scripted"
+
+
+class ToolCall(NamedTuple):
+    name: str
+    args: dict[str, Any]
+
+
+def tool_call(name: str, /, **args: Any) -> ToolCall:
+    """A reply that calls a tool. A list of them calls several at once."""
+    return ToolCall(name, args)
+
+
+Reply = str | AIMessage | ToolCall | list[ToolCall] | dict[str, Any] | BaseModel | Exception | Callable[..., Any]
+
+
+class ModelCall(NamedTuple):
+    """What the model was asked: the messages, the names of the tools on offer, and the call's other options."""
+
+    messages: list[BaseMessage]
+    tools: list[str]
+    options: dict[str, Any]
+
+
+class _Script(SimulatedBackend):
+    def __init__(self, replies: Iterable[Reply]) -> None:
+        self.replies = deque(replies)
+        self.calls: list[ModelCall] = []
+
+    async def complete(self, messages: Sequence[BaseMessage], options: Options) -> AIMessage:
+        tools = [name_of(tool) for tool in options.get("tools", ())]
+        self.calls.append(ModelCall(list(messages), tools, {k: v for k, v in options.items() if k != "tools"}))
+        if not self.replies:
+            raise AssertionError(f"The scripted model has no reply left for call {len(self.calls)}.")
+        reply: Any = self.replies.popleft()
+        if callable(reply):
+            reply = reply(list(messages))
+            reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, Exception):
+            raise reply
+        is_forced = tools and options.get("tool_choice") not in (None, "auto", "none")
+        return _message(reply, tools[0] if is_forced else None)
+
+
+class _ScriptEndpoint(Endpoint):
+    def explain(self, error: Exception) -> Exception:
+        return error
+
+
+class ScriptedModel(ChatModel):
+    """Gives its replies in order. It streams, is journaled and is counted like a real model, and never retries.
+
+    A reply is text, an `AIMessage`, a `tool_call(...)` or a list of them, a dict or Pydantic object (for structured
+    output), an exception to raise, or a function (async or not) from the messages to any of those.
+    """
+
+    script: _Script = Field(exclude=True, repr=False)
+
+    def __init__(self, replies: Iterable[Reply] = ()) -> None:
+        script = _Script([replies] if isinstance(replies, str) else replies)
+        fields: dict[str, Any] = {"model_id": NAME, "model_name": NAME, "provider": NAME, "script": script}
+        super().__init__(chain=_chain(script, Budget()), **fields)
+
+    @property
+    def calls(self) -> list[ModelCall]:
+        return self.script.calls
+
+    def add(self, *replies: Reply) -> None:
+        self.script.replies.extend(replies)
+
+    def override(self) -> Provider:
+        """For `overrides=[...]`: `ModelInitializer` then gives this model, whichever chat model is asked for."""
+        model = self
+
+        class ScriptedInitializer(ModelInitializer):
+            async def initialize_chat_model(
+                self, model_id: str | None = None, temperature: float | None = None, max_tokens: int | None = None
+            ) -> ChatModel:
+                return model
+
+            async def _prepare(self) -> None:
+                model.chain, model.loop = _chain(model.script, self._factory.budget), asyncio.get_running_loop()
+
+        return Provider(ModelInitializer, use_class=ScriptedInitializer)
+
+
+def _chain(script: _Script, budget: Budget) -> Chain:
+    return Chain([Link(Route(_ScriptEndpoint(NAME, ModelSpec(provider=NAME, model=NAME)), budget), script)])
+
+
+def _message(reply: Any, forced_tool: str | None) -> AIMessage:
+    if isinstance(reply, AIMessage):
+        return reply.model_copy(deep=True)
+    if isinstance(reply, str) and forced_tool:
+        with suppress(ValueError):
+            reply = dict(json.loads(reply))
+    if isinstance(reply, dict | BaseModel):
+        reply = ToolCall(forced_tool, to_plain(reply)) if forced_tool else json.dumps(to_plain(reply))
+    if isinstance(reply, str):
+        return AIMessage(reply)
+    calls = [reply] if isinstance(reply, ToolCall) else reply
+    return AIMessage("", tool_calls=[{**call._asdict(), "id": f"call_{uuid4().hex[:16]}"} for call in calls])
