@@ -95,8 +95,8 @@ def graph_of(node, **options):
     return graph.add_edge(START, "tools").compile(InMemorySaver())
 
 
-async def answers(node, message, **config):
-    state = await graph_of(node).ainvoke({"messages": [message]}, THREAD | config)
+async def answers(node, message):
+    state = await graph_of(node).ainvoke({"messages": [message]}, THREAD)
     return state["messages"][1:]
 
 

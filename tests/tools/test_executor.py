@@ -103,8 +103,7 @@ async def test_a_block_narrows_or_replaces_the_list_for_its_own_run_only(client)
         assert await offered(client) == ["orders_find", "orders_key"]
 
 
-@pytest.mark.parametrize("callbacks", [[], [AsyncCallbackHandler()]], ids=["unobserved", "observed"])
-async def test_calls_that_were_not_offered_or_are_broken_get_errors_and_nothing_runs(app, callbacks):
+async def test_calls_that_were_not_offered_or_are_broken_get_errors_and_nothing_runs(app):
     message = asking(
         ("wipe", {}),
         ("orders_invented", {}),
@@ -115,7 +114,7 @@ async def test_calls_that_were_not_offered_or_are_broken_get_errors_and_nothing_
         invalid_tool_calls=[{"name": "orders_find", "args": '{"id": ', "id": "cut", "error": None}],
     )
     with run_with("orders_*") as run:
-        results = await answers(app.get(ToolsNode), message, callbacks=callbacks)
+        results = await answers(app.get(ToolsNode), message)
     assert [result.tool_call_id for result in results] == [*(f"call{n}" for n in range(6)), "cut"]
     assert [result.content[:41] for result in results] == [
         "Error: The tool `wipe` is not available i",

@@ -5,6 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
 from uuid_utils import uuid7
 
 from graphnest.context import RunContext, current_run
@@ -47,7 +48,11 @@ class McpRuntimeClient:
         run, arguments = current_run(), {} if args is None else args
         event = {"name": name, "call_id": call_id or str(uuid7())}
         run.publish("tool", {**event, "status": "started", "args": _shown(run, arguments)})
-        result = await self._executor.execute(name, arguments, call_id=event["call_id"])
+        try:
+            result = await self._executor.execute(name, arguments, call_id=event["call_id"])
+        except GraphBubbleUp:
+            run.publish("tool", {**event, "status": "waiting"})
+            raise
         run.publish("tool", {**event, "status": "success" if result.success else "error", "result": result.content})
         return result
 

@@ -35,11 +35,11 @@ class ToolsNode(ToolNode):
 
     async def _call(self, request: ToolCallRequest) -> ToolMessage:
         call, call_id = request.tool_call, request.tool_call["id"] or ""
-        if _is_observed(request.runtime.config) and isinstance(call["args"], dict):
-            tools = await self._client.get_tools([call["name"]])
-            if tools and tools[0].name == call["name"]:
-                answer: ToolMessage = await tools[0].ainvoke({**call, "type": "tool_call"}, request.runtime.config)
-                return answer
+        tools = await self._client.get_tools([call["name"]]) if isinstance(call["args"], dict) else []
+        if tools and tools[0].name == call["name"]:
+            answer: ToolMessage = await tools[0].ainvoke({**call, "type": "tool_call"}, request.runtime.config)
+            return answer
+        # The executor words the refusal, and adds it to the run's trace.
         result = await self._client.execute_tool(call["name"], call["args"], call_id=call_id)
         return tool_message(result, call["name"], call_id)
 
@@ -49,12 +49,6 @@ class ToolsNode(ToolNode):
             messages = input if shape == "list" else input["messages"] if isinstance(input, dict) else input.messages
             calls += _broken_calls(next(message for message in reversed(messages) if isinstance(message, AIMessage)))
         return calls, shape
-
-
-def _is_observed(config: RunnableConfig) -> bool:
-    """Going through LangChain's tool is costly, and only adds its callbacks."""
-    callbacks = config.get("callbacks")
-    return bool(getattr(callbacks, "handlers", callbacks))
 
 
 def _broken_calls(message: AIMessage) -> list[Any]:
