@@ -1,7 +1,7 @@
 """Who is asking, whose data they reach, and what they may do."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from graphnest.errors import Forbidden
 

@@ -72,6 +72,11 @@ class Channel:
         self._events: deque[Event] = deque()
         self._readers: list[Reader] = []
 
+    @property
+    def first(self) -> int:
+        """The number of the oldest event that is still kept."""
+        return self.count - len(self._events)
+
     def publish(self, event: Event) -> None:
         if self.closed:
             return

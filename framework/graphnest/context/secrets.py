@@ -1,7 +1,10 @@
 """A run's secrets, which live in memory only."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
+from graphnest.context.wire import to_json
 from graphnest.errors import GraphnestError
 
 
@@ -43,6 +46,19 @@ class Secrets(Mapping[str, str]):
         for value in sorted(filter(None, self._values.values()), key=len, reverse=True):
             text = text.replace(value, "[secret]").replace(repr(value)[1:-1], "[secret]")
         return text
+
+    def scrub_json(self, encoded: bytes) -> bytes:
+        """JSON without the secrets' values in its strings."""
+        if not self._values or not any(to_json(value)[1:-1] in encoded for value in self._values.values() if value):
+            return encoded
+        return to_json(self._scrubbed(json.loads(encoded)))
+
+    def _scrubbed(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._scrubbed(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [self._scrubbed(part) for part in value]
+        return self.scrub(value) if isinstance(value, str) else value
 
 
 class SecretLost(GraphnestError):

@@ -33,10 +33,11 @@ class MessageStream:
 
 
 class Tokens:
-    """The messages that a run streams. `wanted` is false when no reader could ever ask for them."""
+    """The messages that a run streams, if they are `wanted`; those of subgraphs only if it streams `nested` ones."""
 
     def __init__(self, channel: Channel, *, wanted: bool = False) -> None:
         self.wanted = wanted
+        self.nested = True
         self._channel = channel
         self._streams: dict[str, MessageStream] = {}
         self._claimed: set[str] = set()
@@ -46,6 +47,8 @@ class Tokens:
 
         `metadata` and `tags` are those of the model's run manager. None means that nobody wants the chunks.
         """
+        if not self.nested and "|" in metadata.get("langgraph_checkpoint_ns", ""):
+            return None
         self.mute(message_id)
         if not self.wanted or "nostream" in tags:
             return None

@@ -1,14 +1,13 @@
 """The settings that a version declares, and how layers of them merge."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticSerializationError
 
 from graphnest.errors import Invalid
-
-S = TypeVar("S", bound=BaseModel)
 
 
 class SettingsModel(BaseModel):
@@ -50,12 +49,17 @@ def merged(base: Mapping[str, Any], layer: Mapping[str, Any], kind: type[BaseMod
     return result
 
 
-def validated(kind: type[S], values: Mapping[str, Any]) -> S:
+def validated(kind: type[BaseModel], values: Mapping[str, Any], *, partial: bool = False) -> bytes:
+    """`values` as the JSON of a `kind`. With `partial`, missing fields give no error, and no JSON."""
     try:
-        return kind.model_validate(values, by_name=True)
+        return kind.model_validate(values, by_name=True).model_dump_json(round_trip=True, by_alias=False).encode()
     except ValidationError as error:
-        problems = (f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}" for e in error.errors()[:5])
+        if not (found := [e for e in error.errors() if not (partial and e["type"] == "missing")]):
+            return b""
+        problems = (f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}" for e in found[:5])
         raise Invalid(f"Bad settings. {'; '.join(problems)}.", code="invalid_settings") from None
+    except PydanticSerializationError as error:
+        raise Invalid(f"Bad settings. {error}", code="invalid_settings") from None
 
 
 def _section(annotation: Any) -> type[BaseModel] | None:

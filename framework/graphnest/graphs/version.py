@@ -1,0 +1,95 @@
+"""One version of the service, ready to run."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from cachetools import LRUCache
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from pydantic import BaseModel
+
+from graphnest.errors import StartupError
+from graphnest.graphs.builder import AbstractGraphBuilder, AnyGraph
+from graphnest.graphs.graph import Graph
+from graphnest.graphs.settings import merged, validated
+
+MAX_SHAPES = 64
+
+
+class Version:
+    """`label` is a semantic version, or the name of another entry point, such as a reasoner."""
+
+    graph: Graph
+
+    def __init__(self, label: str, builder: AbstractGraphBuilder[Any], layers: list[Mapping[str, Any]]) -> None:
+        self.label = label
+        self.builder = builder
+        self.settings_class = builder.settings_class
+        self.is_shaped = builder.overrides("shape")
+        self.prepares_input = builder.overrides("prepare_input")
+        self.prepares_output = builder.overrides("prepare_output")
+        self.configured = _defaults(self.settings_class)
+        for layer in layers:
+            self.configured = merged(self.configured, layer, self.settings_class)
+        self._plain: bytes | None = None
+        self._shapes: LRUCache[Hashable, Graph] = LRUCache(MAX_SHAPES)
+
+    async def build(self, compile: Callable[[AnyGraph], Graph]) -> None:
+        self._compile = compile
+        self.graph = await self._compiled(self.builder.build_graph())
+
+    def check(self) -> None:
+        """Refuse bad configured values. A required setting may still come from an assistant or a request."""
+        validated(self.settings_class, self.configured, partial=True)
+
+    def freeze(self, layers: list[dict[str, Any]]) -> bytes:
+        """The settings with `layers` on top, as the JSON that a run carries."""
+        if not layers and self._plain:
+            return self._plain
+        values = self.configured
+        for layer in layers:
+            values = merged(values, layer, self.settings_class)
+        frozen = validated(self.settings_class, values)
+        if not layers:
+            self._plain = frozen
+        return frozen
+
+    def thaw(self, frozen: bytes) -> BaseModel:
+        """A run's own copy of its settings. A key that a later deploy removed is dropped."""
+        return self.settings_class.model_validate_json(frozen, by_name=True, extra=self._extra())
+
+    async def graph_for(self, settings: BaseModel) -> Graph:
+        if not self.is_shaped or (shape := self.builder.shape(settings)) is None:
+            return self.graph
+        if (graph := self._shapes.get(shape)) is None:
+            # An empty context has no current run, so the shared graph cannot capture its first caller.
+            build = self._shaped(shape)
+            graph = self._shapes[shape] = await asyncio.create_task(build, context=contextvars.Context())
+        return graph
+
+    async def _shaped(self, shape: Hashable) -> Graph:
+        return await self._compiled(self.builder.build_shaped_graph(shape))
+
+    async def _compiled(self, built: Any) -> Graph:
+        graph = await built if inspect.isawaitable(built) else built
+        if not isinstance(graph, StateGraph | Pregel):
+            name, kind = type(self.builder).__name__, type(graph).__name__
+            raise StartupError(f"`{name}` built a `{kind}`. Return a `StateGraph` or a compiled graph.")
+        return self._compile(graph)
+
+    def _extra(self) -> Any:
+        return "ignore" if self.settings_class.model_config.get("extra") == "forbid" else None
+
+
+def _defaults(kind: type[BaseModel]) -> dict[str, Any]:
+    """The defaults that are objects, so that a layer which names one key of a section keeps the others."""
+    values = {
+        name: field.get_default(call_default_factory=True, validated_data={})
+        for name, field in kind.model_fields.items()
+        if not field.is_required() and not field.default_factory_takes_validated_data
+    }
+    sections = {name: value.model_dump() if isinstance(value, BaseModel) else value for name, value in values.items()}
+    return {name: value for name, value in sections.items() if isinstance(value, dict)}

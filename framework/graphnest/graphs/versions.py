@@ -1,0 +1,147 @@
+"""The versions that this process can run, and the policy that gives one to a thread."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
+from pydantic.alias_generators import to_snake
+
+from graphnest.checkpoints import Checkpointer
+from graphnest.config import ConfigDir, ServiceInfo
+from graphnest.di import Injector
+from graphnest.errors import Conflict, Gone, Invalid, NotFound, StartupError
+from graphnest.graphs import selection
+from graphnest.graphs.builder import AbstractGraphBuilder
+from graphnest.graphs.declaration import Declaration, ServiceFile
+from graphnest.graphs.graph import Graph
+from graphnest.graphs.version import Version
+
+
+class Versions:
+    """`default` is "" for a service that has only reasoners."""
+
+    def __init__(self, declared: Declaration, service: ServiceInfo, config: ConfigDir, injector: Injector) -> None:
+        self._declared, self._injector, self._service = declared, injector, service.name
+        self._file = config.load(service.name, ServiceFile)
+        self._path = config.find(service.name)
+        self._versions: dict[str, Version] = {}
+        policy = self._file.versions
+        self.labels = selection.ordered([builder.version for builder in declared.builders])
+        self.retired = {label for label in self.labels if self.is_retired(label)}
+        self.weights = {self._live(s, "`versions.weights`"): w for s, w in policy.weights.items() if w}
+        self.default = self._default(policy.default or declared.default)
+        for selector in policy.settings:
+            self._known(selector, "`versions.settings`")
+
+    def __iter__(self) -> Iterator[Version]:
+        return iter(self._versions.values())
+
+    def __contains__(self, label: str) -> bool:
+        return label in self._versions
+
+    def __getitem__(self, label: str) -> Version:
+        return self._versions[label]
+
+    def is_retired(self, label: str) -> bool:
+        return any(selection.matches(selector, label) for selector in self._file.versions.retire)
+
+    def add(self, label: str, builder: AbstractGraphBuilder[Any]) -> None:
+        """Add an entry point that requests name by `label`. Call it before `build`."""
+        own = [layer for s, layer in self._file.versions.settings.items() if selection.matches(s, label)]
+        shared = {key: value for key, value in self._file.settings.items() if _declares(builder, key)}
+        try:
+            version = self._versions[label] = Version(label, builder, [shared, *own])
+            version.check()
+        except Invalid as error:
+            raise StartupError(f"`{self._path}`, for version {label}: {error.message}") from None
+
+    async def build(self, saver: BaseCheckpointSaver[Any], store: BaseStore | None) -> None:
+        """Compile every version, once."""
+        for builder in self._declared.builders:
+            self.add(builder.version, self._injector.get(builder))
+        if not self._versions:
+            raise StartupError(f"The service `{self._service}` has nothing to run. Give `for_root` its `builders`.")
+        for key in self._file.settings:
+            if not any(_declares(version.builder, key) for version in self):
+                raise StartupError(f"`{self._path}`, at `settings.{key}`: no version has this setting.")
+        for version in self:
+            await version.build(lambda built: Graph(built, saver, store))
+
+    def require_own_saver(self, action: str) -> None:
+        """Refuse what only our checkpointer can do, if another is bound."""
+        if not isinstance(next(iter(self)).graph.saver, Checkpointer):
+            raise Invalid(f"{action} needs graphnest's own checkpointer, and another one is bound.")
+
+    def find(self, selector: str | None) -> Version:
+        """The local version that `selector` names, retired or not; the default if it names none."""
+        if (label := selection.newest(selector or self._require_default(), self._versions)) is None:
+            raise selection.unknown(selector or "", self.labels)
+        return self[label]
+
+    def reader(self, label: str) -> Version:
+        """The version that reads a thread of version `label`: its own, or else the nearest."""
+        if label in self:
+            return self[label]
+        nearest = selection.newest(selection.major(label), self.labels) or self.default
+        return self[nearest] if nearest else next(iter(self))
+
+    def for_new_thread(self, selector: str, key: str, elsewhere: Collection[str]) -> str:
+        """`selector`'s version, else one by weight for `key`. `elsewhere` holds those of the other replicas."""
+        if not selector:
+            return selection.weighted(self.weights, key) if self.weights else self._require_default()
+        known = {*self._versions, *elsewhere}
+        if label := selection.newest(selector, known - self.retired):
+            return label
+        if label := selection.newest(selector, known):
+            raise Gone(f"Version {label} is retired, and takes no new threads.", code="retired_version")
+        raise selection.unknown(selector, known - self.retired)
+
+    def successor(self, label: str, selector: str, key: str, elsewhere: Collection[str]) -> str:
+        """Where an idle thread goes when its version is retired or gone."""
+        live = {*self.labels, *elsewhere} - self.retired
+        target = self.for_new_thread(selector if selection.newest(selector, live) else "", key, elsewhere)
+        if not selection.matches(selector, target) and selection.major(target) != selection.major(label):
+            target = selection.newest(selection.major(label), live) or target
+        crosses = selection.major(target) != selection.major(label)
+        if crosses and target in self and not self[target].builder.overrides("migrate_state"):
+            raise Conflict(
+                f"The thread's version {label} is retired or gone, and version {target} has no `migrate_state`.",
+                code="no_migration",
+            )
+        return target
+
+    def _require_default(self) -> str:
+        if not self.default:
+            raise NotFound(f"The service `{self._service}` has no graph. Call one of its reasoners.")
+        return self.default
+
+    def _default(self, selector: str | None) -> str:
+        if selector:
+            return self._live(selector, "The default")
+        live = [label for label in self.labels if label not in self.retired]
+        if len({selection.major(label) for label in live}) > 1:
+            raise StartupError(
+                f"`{self._service}` has several major versions ({', '.join(live)}). Choose one with `default=` in "
+                f"`for_root`, or `versions.default` in `{self._service}.yaml`."
+            )
+        if self.labels and not live:
+            raise StartupError(f"`{self._path}` retires every version. Keep one out of `versions.retire`.")
+        return (selection.newest(selection.major(live[-1]), live) or live[-1]) if live else ""
+
+    def _live(self, selector: str, place: str) -> str:
+        known = self._known(selector, place)
+        if (label := selection.newest(selector, set(self.labels) - self.retired)) is None:
+            raise StartupError(f"{place} of `{self._service}` names {known}, which `{self._path}` retires.")
+        return label
+
+    def _known(self, selector: str, place: str) -> str:
+        if (label := selection.newest(selector, self.labels)) is None:
+            where = f" (see `{self._path}`)" if self._path else ""
+            raise StartupError(f"{place} of `{self._service}`{where}: {selection.unknown(selector, self.labels)}")
+        return label
+
+
+def _declares(builder: AbstractGraphBuilder[Any], key: str) -> bool:
+    fields: Mapping[str, Any] = builder.settings_class.model_fields
+    return key in fields or to_snake(key) in fields or any(field.alias == key for field in fields.values())

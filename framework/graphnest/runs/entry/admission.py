@@ -1,0 +1,134 @@
+"""The one path by which a run joins its thread's queue."""
+
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from graphnest.config import ServiceInfo
+from graphnest.context import Caller
+from graphnest.errors import Conflict, GraphnestError, RateLimited, Unavailable
+from graphnest.graphs import Assistants
+from graphnest.runs.entry import resume
+from graphnest.runs.entry.draft import Draft, draft
+from graphnest.runs.entry.idempotency import KEY_SECONDS, Idempotency
+from graphnest.runs.entry.placement import Placement
+from graphnest.runs.entry.pressure import Pressure
+from graphnest.runs.entry.request import UNSET, RunRequest, check_metadata, check_thread_id
+from graphnest.runs.entry.rights import check_request
+from graphnest.runs.execution.ticket import Ticket
+from graphnest.runs.execution.worker import Worker
+from graphnest.runs.hooks import Hooks
+from graphnest.runs.reading.outcomes import Outcomes
+from graphnest.runs.settings import RunSettings
+from graphnest.runs.state.inputs import Inputs
+from graphnest.runs.state.run import new_id
+from graphnest.runs.state.store import existing
+from graphnest.runs.state.thread import Key, Pending, Thread
+
+TEMPORARY_SECONDS = 60
+"""How long a stateless run's result waits for a client that is not connected to the replica that ran it."""
+
+
+class _Gated(GraphnestError):
+    def __init__(self, guarded: list[Pending], answers: dict[str, Any]) -> None:
+        super().__init__("The thread waits for a decision.")
+        self.guarded, self.answers = guarded, answers
+
+
+class Admission:
+    def __init__(
+        self,
+        *,
+        assistants: Assistants,
+        hooks: Hooks,
+        idempotency: Idempotency,
+        inputs: Inputs,
+        outcomes: Outcomes,
+        placement: Placement,
+        pressure: Pressure,
+        service: ServiceInfo,
+        settings: RunSettings,
+        worker: Worker,
+    ) -> None:
+        self._assistants, self._hooks, self._idempotency, self._inputs = assistants, hooks, idempotency, inputs
+        self._outcomes, self._placement, self._pressure, self._worker = outcomes, placement, pressure, worker
+        self._service, self._settings = service.name, settings
+
+    async def submit(self, caller: Caller, request: RunRequest, *, attached: bool) -> Ticket:
+        """Store the run, and start it here if it can start. An `attached` caller stays for the result."""
+        check_request(caller, request)
+        if request.run_id is None:
+            await self._make_room(caller)
+        assistant = await self._assistants.get(caller, request.assistant_id)
+        if request.idempotency_key:
+            request = await self._idempotency.pin(caller, request, request.idempotency_key)
+        key = Key(caller.owner, new_id() if request.thread_id is None else check_thread_id(request.thread_id))
+        drafted = draft(caller, request, assistant, attached=attached)
+        for hook in self._hooks.all:
+            drafted.run = await hook.submitting(key, drafted.run)
+        drafted.run = await self._inputs.put(key, drafted.run, drafted.value)
+        ticket = self._worker.expect(key, drafted.run, request.secrets)
+        try:
+            await self._pass_gate(key, drafted, ticket)
+        except GraphnestError as refusal:
+            if not isinstance(refusal, Unavailable) and not drafted.run.keyed:
+                self._worker.forget_secrets(ticket.run.id)
+                await self._inputs.drop(key, drafted.run)
+            raise
+        return ticket
+
+    async def _make_room(self, caller: Caller) -> None:
+        if self._worker.draining:
+            raise Unavailable("This replica is shutting down.", code="draining", retry_after=1)
+        self._pressure.count_request(caller)
+        if self._worker.is_full:
+            await self._pressure.make_room()
+
+    async def _pass_gate(self, key: Key, drafted: Draft, ticket: Ticket) -> None:
+        async def admit(thread: Thread | None) -> Thread | None:
+            if thread and drafted.run.keyed and (earlier := await self._outcomes.find(key, thread, drafted.run.id)):
+                ticket.run = earlier
+                return None
+            thread = await self._enqueue(key, self._thread(key, thread, drafted.request), drafted)
+            ticket.run = thread.queue[-1]
+            return thread
+
+        while True:
+            try:
+                maybe_new = drafted.request.create_thread and not drafted.run.is_command
+                await self._worker.change(key, admit, maybe_new=maybe_new, attached=drafted.attached)
+                return
+            except _Gated as gated:
+                if self._hooks.gate:
+                    await self._hooks.gate.clear(key, drafted.run, gated.guarded, gated.answers)
+                drafted.run = replace(drafted.run, cleared=[*drafted.run.cleared, *(p.id for p in gated.guarded)])
+
+    def _thread(self, key: Key, thread: Thread | None, request: RunRequest) -> Thread:
+        if thread and thread.deleted and request.create_thread:
+            raise Unavailable("The thread is being erased. Try again.", retry_after=1)
+        if thread or not request.create_thread:
+            return existing(thread, key)
+        now, ttl = time.time(), self._settings.thread_ttl_seconds
+        if request.temporary:
+            ttl = KEY_SECONDS if request.idempotency_key else TEMPORARY_SECONDS
+        metadata = check_metadata(request.thread_metadata)
+        return Thread(created_at=now, updated_at=now, metadata=metadata, ttl=ttl, temporary=request.temporary)
+
+    async def _enqueue(self, key: Key, thread: Thread, drafted: Draft) -> Thread:
+        run, answer = drafted.run, drafted.request.resume
+        if len(thread.queue) >= self._settings.max_runs_per_thread:
+            raise RateLimited(f"The thread already has {len(thread.queue)} runs waiting.", retry_after=1)
+        if run.strategy == "reject" and any(not each.cancel for each in thread.queue):
+            raise Conflict("The thread is busy with another run.", code="thread_busy")
+        if answer is not UNSET and not (run.checkpoint_id and not thread.pause):
+            run = replace(run, answers=resume.answered(thread, answer))
+        run = await self._placement.place(key, thread, drafted, run)
+        if guarded := thread.guarded_against(run):
+            raise _Gated(guarded, resume.by_id(answer, run.answers) if run.answers else {})
+        if thread.queue and (run.strategy == "interrupt" or run.strategy == "rollback"):
+            thread = thread.cancelling([each.id for each in thread.queue], run.strategy)
+        metadata = thread.metadata
+        if metadata.get("assistant_id") != run.spec.assistant_id:
+            metadata = {**metadata, "graph_id": self._service, "assistant_id": run.spec.assistant_id}
+        return replace(thread, queue=[*thread.queue, run], version=thread.version or run.version, metadata=metadata)

@@ -1,0 +1,45 @@
+"""`Idempotency-Key`: the first request with a key fixes the ids, and every repeat submits that same run."""
+
+import time
+from dataclasses import fields, replace
+
+import msgspec
+
+from graphnest.context import Caller, digest
+from graphnest.errors import Invalid
+from graphnest.runs.entry.request import RunRequest
+from graphnest.runs.state.run import new_id
+from graphnest.storage import Collection, Scheduler, Storage, Stored
+
+KEY_SECONDS = 24 * 3600
+MAX_KEY = 255
+
+
+class KeyRecord(msgspec.Struct, frozen=True):
+    fingerprint: str
+    thread_id: str
+    run_id: str
+    expires_at: float
+
+
+KEYS = Collection("idempotency", KeyRecord, due=lambda record: record.expires_at, threaded=False)
+
+
+class Idempotency:
+    def __init__(self, storage: Storage, scheduler: Scheduler) -> None:
+        self._table = storage.table(KEYS)
+        scheduler.watch(self._table, self._expire, every=30)
+
+    async def pin(self, caller: Caller, request: RunRequest, key: str) -> RunRequest:
+        if len(key) > MAX_KEY:
+            raise Invalid(f"An `Idempotency-Key` has at most {MAX_KEY} characters.")
+        fingerprint = digest([getattr(request, each.name) for each in fields(request) if each.name != "secrets"])
+        mine = KeyRecord(fingerprint, request.thread_id or new_id(), new_id(), time.time() + KEY_SECONDS)
+        stored = await self._table.of(caller.owner).update(digest(key), "", lambda first: None if first else mine)
+        first = stored.value if stored else mine
+        if first.fingerprint != fingerprint:
+            raise Invalid("This `Idempotency-Key` was used for a different request.", code="idempotency_mismatch")
+        return replace(request, thread_id=first.thread_id, run_id=first.run_id)
+
+    async def _expire(self, stored: Stored[KeyRecord]) -> None:
+        await self._table.of(stored.owner).delete(stored.partition, revision=stored.revision)

@@ -1,0 +1,68 @@
+"""Which version and settings a run gets on its thread."""
+
+from msgspec.structs import replace
+
+from graphnest.errors import Conflict, Invalid, Unavailable
+from graphnest.graphs import Versions, selection
+from graphnest.runs.entry.draft import Draft
+from graphnest.runs.entry.rights import check_input
+from graphnest.runs.state.replicas import Replicas
+from graphnest.runs.state.run import Run, Spec
+from graphnest.runs.state.thread import Key, Thread
+
+
+class Placement:
+    def __init__(self, versions: Versions, replicas: Replicas) -> None:
+        self._versions = versions
+        self._replicas = replicas
+
+    async def place(self, key: Key, thread: Thread, draft: Draft, run: Run) -> Run:
+        """`run` with its version. All that can be checked here is, so that a bad request stores nothing."""
+        label = await self._version(key, thread, draft)
+        spec, execution_id = run.spec, ""
+        if thread.pause and (run.is_command or draft.value is None):
+            spec, execution_id = _inherited(spec, thread.pause.spec, draft), thread.pause.execution_id
+        if label not in self._versions:
+            if run.secret_names:
+                raise Unavailable(f"Secrets stay on the replica that got them, which lacks {label}.", retry_after=1)
+            return replace(run, version=label, spec=spec, execution_id=execution_id)
+        version = self._versions[label]
+        if draft.request.message is not None and not (version.graph.has_messages or version.prepares_input):
+            raise Invalid(f"Version {label} has no `messages` in its state. Send `input` in place of `message`.")
+        if not run.is_command and not version.is_shaped:
+            check_input(run.caller, version, version.graph, draft.value)
+        spec = spec if spec.settings else replace(spec, settings=version.freeze(spec.layers), layers=[])
+        home = self._replicas.id if draft.attached or run.secret_names else ""
+        return replace(run, version=label, spec=spec, execution_id=execution_id, home=home)
+
+    async def _version(self, key: Key, thread: Thread, draft: Draft) -> str:
+        versions, asked = self._versions, draft.request.version or ""
+        current = next((run.version for run in reversed(thread.queue) if not run.cancel), thread.version)
+        if not current:
+            selector = asked or draft.preferred
+            local = not selector or selection.newest(selector, {each.label for each in versions} - versions.retired)
+            return versions.for_new_thread(selector, key.thread_id, () if local else await self._replicas.versions())
+        elsewhere = () if current in versions else await self._replicas.versions()
+        gone = current not in versions and current not in elsewhere
+        movable = not thread.queue and draft.value is not None and not draft.run.is_command
+        if (gone or versions.is_retired(current)) and movable and (not thread.pause or draft.run.withdraw):
+            return versions.successor(current, asked or draft.preferred, key.thread_id, elsewhere)
+        if asked and not selection.matches(asked, current):
+            versions.for_new_thread(asked, "", elsewhere or await self._replicas.versions())
+            raise Conflict(f"The thread keeps its version {current}. Start a new one for {asked}.", code="version_kept")
+        if gone and not draft.run.cleared:
+            raise Conflict(f"The thread waits on version {current}, which no replica has.", code="version_gone")
+        return current
+
+
+def _inherited(spec: Spec, paused: Spec, draft: Draft) -> Spec:
+    """A resume goes on as its execution began, except in what its own request names."""
+    request = draft.request
+    own = request.settings or (request.assistant_id and spec.assistant_id != paused.assistant_id)
+    return replace(
+        spec if own else paused,
+        configurable={**paused.configurable, **spec.configurable},
+        context=paused.context if request.context is None else spec.context,
+        webhook=spec.webhook or paused.webhook,
+        parent=spec.parent or paused.parent,
+    )

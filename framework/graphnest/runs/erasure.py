@@ -1,0 +1,83 @@
+"""Real erasure of a thread or a user."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from graphnest.checkpoints import Logs
+from graphnest.context import Owner
+from graphnest.errors import NotFound
+from graphnest.runs.hooks import Hooks
+from graphnest.runs.state.store import ThreadStore, existing
+from graphnest.runs.state.thread import HIDDEN, THREADS, Key, Thread
+from graphnest.storage import Storage
+
+_STOP_SECONDS = 5
+_TAKEOVER_SECONDS = 30
+
+
+def tombstone(thread: Thread) -> Thread:
+    """What stands in a thread's place while it is erased. It fences every writer, and holds nothing of the user's."""
+    now = time.time()
+    return Thread(
+        created_at=now, updated_at=now, epoch=thread.epoch + 1, deleted=True, check_at=now + _TAKEOVER_SECONDS
+    )
+
+
+class Eraser:
+    def __init__(self, storage: Storage, threads: ThreadStore, logs: Logs, hooks: Hooks) -> None:
+        self._storage, self._threads, self._logs, self._hooks = storage, threads, logs, hooks
+
+    async def thread(self, key: Key) -> None:
+        """Stop the thread's runs and erase all of it. If this process dies first, another finishes the job."""
+        await self._stop_runs(key)
+        if not await self.erase_if(key, lambda thread: not thread.deleted):
+            existing(None, key)
+
+    async def owner(self, owner: Owner) -> int:
+        """Erase all that this service stores of a user, and return the number of threads."""
+        count = 0
+        for term in ("", HIDDEN):
+            async for page in self._threads.pages(owner, term, size=16):
+                await asyncio.gather(*(self._if_present(key) for key in page))
+                count += len(page)
+        await self._storage.erase_owner(owner, keep=[THREADS])
+        return count
+
+    async def erase_if(self, key: Key, condition: Callable[[Thread], bool]) -> bool:
+        mine: Thread | None = None
+
+        async def bury(thread: Thread | None) -> Thread | None:
+            nonlocal mine
+            mine = tombstone(thread) if thread and condition(thread) else None
+            return mine
+
+        await self._threads.change(key, bury)
+        if mine:
+            await self.finish(key)
+        return mine is not None
+
+    async def finish(self, key: Key) -> None:
+        """Erase a thread whose tombstone this process wrote."""
+        self._logs.forget(*key)
+        for hook in self._hooks.all:
+            await hook.erasing(key)
+        await self._storage.erase(key.owner, key.thread_id, keep=[THREADS])
+        await self._threads.remove(key)
+
+    async def _if_present(self, key: Key) -> None:
+        with suppress(NotFound):
+            await self.thread(key)
+
+    async def _stop_runs(self, key: Key) -> None:
+        """A run that is left going could still store things beside the thread, such as memories."""
+
+        async def cancel(thread: Thread | None) -> Thread | None:
+            held = existing(thread, key)
+            return held.cancelling([run.id for run in held.queue], "interrupt") if held.holder else None
+
+        thread, deadline = await self._threads.change(key, cancel), time.monotonic() + _STOP_SECONDS
+        while thread and thread.holder and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+            thread = await self._threads.get(key)

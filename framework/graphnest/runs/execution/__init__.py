@@ -1,0 +1,1 @@
+"""From a claim on a thread to the commit that ends its run."""

@@ -1,0 +1,126 @@
+"""Drives the graph for one attempt, and sends what it streams to the run's channel."""
+
+import copy
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+from typing import Any, cast
+
+import msgspec
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Interrupt
+
+from graphnest.context import Event, to_json, to_plain
+from graphnest.graphs import Graph, Version, config_of
+from graphnest.runs.entry.rights import own_keys
+from graphnest.runs.execution.opening import Start
+from graphnest.runs.execution.progress import Progress
+from graphnest.runs.execution.tool_watch import ToolWatch
+from graphnest.runs.reply import Outcome
+
+INTERRUPT = "__interrupt__"
+
+
+class Turn:
+    """After `play`, `values` is the state, and a turn that is `paused` has its `interrupts`."""
+
+    def __init__(self, progress: Progress, version: Version, graph: Graph, service: str, max_steps: int) -> None:
+        self.version, self.graph = version, graph
+        self.values: Any = None
+        self.paused = False
+        self.node_finished = False
+        self.interrupts: tuple[Interrupt, ...] = ()
+        self._progress, self._context, self._run = progress, progress.context, progress.run
+        self._service, self._max_steps = service, max_steps
+
+    async def play(self, start: Start) -> None:
+        self.paused = start.at_breakpoint
+        if not self.paused:
+            await self._stream(start)
+        if self.paused or self._progress.checkpoint_id is None:
+            state = await self.graph.state(config_of(self._context.thread_id))
+            self.values, self.interrupts = state.values, state.interrupts
+            self.paused = bool(state.interrupts or state.next)
+            self._progress.checkpoint_id = state.config["configurable"].get("checkpoint_id")
+
+    async def outcome(self) -> Outcome:
+        """What the turn gave. The part that cannot be read from the state again joins the run's stored outputs."""
+        outputs, version = self._context.outputs, self.version
+        if self.interrupts:
+            outputs["interrupts"] = [{"id": each.id, "value": to_plain(each.value)} for each in self.interrupts]
+        if version.prepares_output:
+            outputs["output"] = [None if self.paused else to_plain(await version.builder.prepare_output(self.values))]
+        return Outcome.of(self._context.thread_id, self._progress.run, self.graph, self.values, outputs)
+
+    async def _stream(self, start: Start) -> None:
+        run, shown = self._run, self._run.streaming
+        options: dict[str, Any] = {
+            "context": None if run.spec.context is None else copy.deepcopy(run.spec.context),
+            "stream_mode": list({"values", "updates", *shown.modes} - {"events"}),
+            "interrupt_before": run.interrupt_before,
+            "interrupt_after": run.interrupt_after,
+            "durability": "sync",
+            "control": self._progress.control,
+            "subgraphs": shown.subgraphs,
+        }
+        stream = self._with_events if "events" in shown.modes else self.graph.pregel.astream
+        async with aclosing(cast(Any, stream(start.input, self._config(start), **options))) as parts:
+            async for part in parts:
+                self._take(*(part if shown.subgraphs else ((), *part)))
+
+    async def _with_events(self, input: Any, config: RunnableConfig, **options: Any) -> AsyncIterator[Any]:
+        async for event in self.graph.pregel.astream_events(input, config, version="v2", **options):
+            if event["event"] == "on_chain_stream" and not event["parent_ids"]:
+                yield event["data"]["chunk"]
+            elif "langsmith:hidden" not in event.get("tags", ()):
+                self._context.events.publish(Event("events", to_json(event)))
+
+    def _take(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
+        if mode == "messages":
+            self._context.tokens.relay(*data)
+            return
+        if not namespace and mode == "updates":
+            self.node_finished = True
+            self.paused = self.paused or INTERRUPT in data
+        elif not namespace and mode == "values" and not (isinstance(data, dict) and INTERRUPT in data):
+            self.values = data
+        if mode in self._run.streaming.modes:
+            encoded = self._context.secrets.scrub_json(to_json(_public(data) if mode in _WITH_CONFIG else data))
+            self._context.events.publish(Event(mode, encoded, namespace=namespace))
+
+    def _config(self, start: Start) -> RunnableConfig:
+        run, context, spec = self._run, self._context, self._run.spec
+        configurable = {
+            **(copy.deepcopy(spec.configurable) if spec.configurable else {}),
+            "thread_id": context.thread_id,
+            "run_id": run.id,
+            "assistant_id": spec.assistant_id,
+            "graph_id": self._service,
+            "graph_settings": msgspec.json.decode(spec.settings),
+        }
+        if not run.caller.is_operator:
+            configurable |= {"user_id": run.caller.user_id, "tenant_id": run.caller.tenant_id}
+        if start.checkpoint_id:
+            configurable["checkpoint_id"] = start.checkpoint_id
+        asked = spec.max_steps or (self.graph.pregel.config or {}).get("recursion_limit") or self._max_steps
+        return {
+            "configurable": configurable,
+            "metadata": {k: v for k, v in own_keys(run.metadata).items() if k not in configurable},
+            "tags": list(spec.tags),
+            "recursion_limit": min(asked, self._max_steps),
+            "callbacks": [ToolWatch(self._progress)],
+        }
+
+
+_WITH_CONFIG = ("checkpoints", "debug")
+_CHECKPOINT_KEYS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+
+
+def _public(payload: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint event whose configs only name checkpoints. LangGraph's own hold the settings and callbacks too."""
+    result = dict(payload)
+    if isinstance(result.get("payload"), Mapping):
+        result["payload"] = _public(result["payload"])
+    for name in ("config", "parent_config"):
+        if configurable := (result.get(name) or {}).get("configurable"):
+            result[name] = {"configurable": {key: configurable[key] for key in _CHECKPOINT_KEYS if key in configurable}}
+    return result

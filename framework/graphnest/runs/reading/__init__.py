@@ -1,0 +1,1 @@
+"""Following runs and reading threads, from any replica."""

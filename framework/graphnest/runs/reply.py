@@ -1,0 +1,86 @@
+"""How a run ended, and the reply that a caller gets for it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage
+
+from graphnest.context import Caller, Usage
+from graphnest.context.caller import STATE_WRITE
+from graphnest.errors import Conflict
+from graphnest.graphs import Graph
+from graphnest.runs import conversation
+from graphnest.runs.state.run import Run
+
+
+@dataclass(slots=True)
+class Reply:
+    """`messages` are this turn's, `text` is its last answer, and `output` is the graph's declared output."""
+
+    run_id: str
+    thread_id: str
+    version: str
+    status: Literal["success", "waiting"]
+    text: str
+    messages: list[Any]
+    output: Any
+    buttons: list[dict[str, Any]]
+    attachments: list[dict[str, Any]]
+    approvals: list[dict[str, Any]]
+    interrupts: list[dict[str, Any]]
+    usage: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Outcome:
+    """An ended run. `values` is the whole state; `output` is for end users only if it is `declared`."""
+
+    thread_id: str
+    run: Run
+    values: Any = None
+    messages: list[Any] = field(default_factory=list)
+    output: Any = None
+    declared: bool = False
+    outputs: dict[str, list[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, thread_id: str, run: Run, graph: Graph, values: Any, outputs: dict[str, list[Any]]) -> "Outcome":
+        prepared = outputs.get("output")
+        output = prepared[0] if prepared else graph.result(values)
+        declared = bool(prepared) or graph.output_keys is not None or not graph.has_state
+        messages = conversation.since(graph.messages(values), run.mark)
+        return cls(thread_id, run, values, messages, output, declared, outputs)
+
+    def check(self, viewer: Caller) -> None:
+        """Raise what `viewer` should be told, unless the run succeeded or is waiting."""
+        ids = {"run_id": self.run.id, "thread_id": self.thread_id}
+        if self.run.failure:
+            raise self.run.failure.as_error(viewer, **ids)
+        if self.run.shown_status == "interrupted":
+            raise Conflict("The run was cancelled.", code="cancelled", retry_after=None, **ids)
+
+    def reply(self, viewer: Caller) -> Reply:
+        self.check(viewer)
+        run, lists = self.run, self.outputs
+        return Reply(
+            run_id=run.id,
+            thread_id=self.thread_id,
+            version=run.version,
+            status="waiting" if run.status == "waiting" else "success",
+            text=next(filter(None, map(_answer, reversed(self.messages))), ""),
+            messages=self.messages,
+            output=self.output if self.declared or viewer.may(STATE_WRITE) else {},
+            buttons=list(lists.get("buttons", ())),
+            attachments=list(lists.get("attachments", ())),
+            approvals=list(lists.get("approvals", ())),
+            interrupts=list(lists.get("interrupts", ())),
+            usage=(run.usage or Usage()).report(),
+        )
+
+
+def _answer(message: Any) -> str:
+    if isinstance(message, AIMessage):
+        return message.content if isinstance(message.content, str) else str(message.text)
+    if isinstance(message, dict) and message.get("role", message.get("type")) in ("assistant", "ai"):
+        return content if isinstance(content := message.get("content"), str) else ""
+    return ""

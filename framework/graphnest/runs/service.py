@@ -1,0 +1,77 @@
+"""The service as an object, for controllers and other providers."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, NamedTuple, TypedDict, Unpack
+
+from graphnest.context import Caller, Event
+from graphnest.context.caller import STATE_WRITE
+from graphnest.runs.entry.request import RunRequest
+from graphnest.runs.execution.ticket import Ticket
+from graphnest.runs.reply import Reply
+from graphnest.runs.runs import Runs
+
+TOKEN_MODES = ["messages"]
+
+
+class RunOptions(TypedDict, total=False):
+    message: str | list[Any] | None
+    input: Any
+    resume: Any
+    thread_id: str | None
+    assistant_id: str | None
+    version: str | None
+    settings: dict[str, Any] | None
+    secrets: dict[str, str]
+    webhook: str | None
+    on_waiting: Any
+    multitask_strategy: Any
+    idempotency_key: str | None
+
+
+class StreamEvent(NamedTuple):
+    """`event` is `token`, `tool`, `note`, `reset`, `gap` or `final`, whose `data` is the `Reply`."""
+
+    event: str
+    data: Any
+
+
+def simple_kind(event: Event, viewer: Caller) -> str | None:
+    """What `/stream` calls this event, or None if it does not send it."""
+    if event.source:
+        return "token" if event.text and not event.source.internal else None
+    if event.kind == "note":
+        return "note" if viewer.may(STATE_WRITE) else None
+    return event.kind if event.kind in ("tool", "reset", "gap") else None
+
+
+class Conversations:
+    """Turns on a thread, taken as a named caller, on the same path and with the same rules as the HTTP routes."""
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+
+    async def generate(self, caller: Caller, **options: Unpack[RunOptions]) -> Reply:
+        """Run a turn and return its reply. A failure is raised as a `GraphnestError`."""
+        return await self._reply(caller, await self._runs.submit(caller, RunRequest(**options), attached=True))
+
+    async def start(self, caller: Caller, **options: Unpack[RunOptions]) -> Ticket:
+        """Store a turn and return at once. It runs even if this process dies."""
+        return await self._runs.submit(caller, RunRequest(**options))
+
+    async def stream(self, caller: Caller, **options: Unpack[RunOptions]) -> AsyncGenerator[StreamEvent]:
+        """Run a turn and yield its events, then one `final`. The run goes on if you stop reading."""
+        request = RunRequest(**options, stream_modes=TOKEN_MODES, stream_subgraphs=True)
+        ticket = await self._runs.submit(caller, request, attached=True)
+        async with aclosing(self._runs.follow(ticket)) as batches:
+            async for _, events in batches:
+                for event in events:
+                    if kind := simple_kind(event, caller):
+                        source = event.source
+                        data = {"text": event.text, "node": source.node} if source else json.loads(event.data)
+                        yield StreamEvent(kind, data)
+        yield StreamEvent("final", await self._reply(caller, ticket))
+
+    async def _reply(self, caller: Caller, ticket: Ticket) -> Reply:
+        return await self._runs.reply(caller, ticket.key, await self._runs.wait(ticket))

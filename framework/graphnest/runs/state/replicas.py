@@ -1,0 +1,125 @@
+"""One lease for each process. A lease only says who is worth waiting for: safety comes from the thread's epoch."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from cachetools import TTLCache
+
+from graphnest.context import Owner
+from graphnest.errors import Unavailable
+from graphnest.runs.settings import RunSettings
+from graphnest.runs.state.run import new_id
+from graphnest.storage import ANY, Collection, Handle, Storage
+
+logger = logging.getLogger(__name__)
+_PARTITION = "replicas"
+_MAX_REPLICAS = 2000
+_FORGET_SECONDS = 3600
+
+
+class Replica(msgspec.Struct, frozen=True):
+    versions: list[str]
+    expires_at: float
+    draining: bool = False
+
+
+REPLICAS = Collection("replicas", Replica, threaded=False)
+
+
+class Replicas:
+    """This process's lease, and what it knows of the others'."""
+
+    def __init__(self, storage: Storage, settings: RunSettings) -> None:
+        self.id = new_id()
+        self.draining = False
+        self._storage = storage
+        self._handle = storage.table(REPLICAS).of(Owner())
+        self._lease, self._stuck = settings.lease_seconds, settings.stuck_seconds
+        self._recent: TTLCache[str, Replica] = TTLCache(_MAX_REPLICAS, min(1.0, self._lease / 3))
+        self._versions: list[str] = []
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._loop_seen_at = time.monotonic()
+        self._trust_others_at = 0.0
+
+    async def join(self, versions: list[str], on_lapse: Callable[[], None]) -> None:
+        """Take the lease and keep it from a thread. `on_lapse` is called on the loop if it ever ran out."""
+        self._versions, self._loop, self._on_lapse = versions, asyncio.get_running_loop(), on_lapse
+        await self._renew(self._handle)
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="graphnest-lease", daemon=True)
+        self._thread.start()
+
+    async def announce_drain(self) -> None:
+        self.draining = True
+        with suppress(Unavailable):
+            await self._renew(self._handle)
+
+    async def leave(self) -> None:
+        self._stopped.set()
+        if self._thread:
+            await asyncio.to_thread(self._thread.join, 5)
+            with suppress(Unavailable):
+                await self._handle.delete(_PARTITION, self.id)
+
+    async def is_alive(self, replica_id: str) -> bool:
+        """After an outage every lease looks expired, so the others get one lease's time to renew theirs."""
+        return await self._live(replica_id) is not None or time.time() < self._trust_others_at
+
+    async def takes_runs(self, replica_id: str) -> bool:
+        return (replica := await self._live(replica_id)) is not None and not replica.draining
+
+    async def versions(self) -> set[str]:
+        """The versions that some live replica can run."""
+        now, found = time.time(), await self._handle.range(_PARTITION, reverse=True, limit=_MAX_REPLICAS)
+        return {version for stored in found if stored.value.expires_at > now for version in stored.value.versions}
+
+    async def _live(self, replica_id: str) -> Replica | None:
+        replica = self._recent.get(replica_id)
+        if replica is None or replica.expires_at <= time.time():
+            if (stored := await self._handle.get(_PARTITION, replica_id)) is None:
+                return None
+            replica = self._recent[replica_id] = stored.value
+        return replica if replica.expires_at > time.time() else None
+
+    async def _renew(self, handle: Handle[Replica]) -> None:
+        replica = Replica(self._versions, time.time() + self._lease, self.draining)
+        await handle.put(_PARTITION, self.id, replica, revision=ANY)
+
+    async def _keep(self) -> None:
+        renewed_at = time.time()
+        while not self._stopped.wait(self._lease / 4):
+            try:
+                async with self._storage.in_thread() as storage:
+                    handle = storage.table(REPLICAS).of(Owner())
+                    await self._forget_the_dead(handle)
+                    while True:
+                        renewed_at = await self._beat(handle, renewed_at)
+                        if await asyncio.to_thread(self._stopped.wait, self._lease / 4):
+                            return
+            except Exception as error:
+                self._trust_others_at = time.time() + 2 * self._lease
+                logger.warning("The lease could not be renewed: %s", error)
+
+    async def _beat(self, handle: Handle[Replica], renewed_at: float) -> float:
+        stuck = time.monotonic() - self._loop_seen_at > self._stuck + self._lease / 4
+        self._loop.call_soon_threadsafe(self._see_loop)
+        if stuck:
+            logger.error("The event loop has been blocked for over %g s. Other replicas take its runs.", self._stuck)
+            return renewed_at
+        await self._renew(handle)
+        if time.time() - renewed_at > self._lease:
+            self._loop.call_soon_threadsafe(self._on_lapse)
+        return time.time()
+
+    def _see_loop(self) -> None:
+        self._loop_seen_at = time.monotonic()
+
+    async def _forget_the_dead(self, handle: Handle[Replica]) -> None:
+        for stored in await handle.range(_PARTITION, limit=100):
+            if stored.value.expires_at < time.time() - _FORGET_SECONDS:
+                await handle.delete(_PARTITION, stored.id)

@@ -1,0 +1,94 @@
+"""Threads, as every protocol uses them."""
+
+import time
+from typing import Any
+
+from langgraph.types import StateSnapshot
+
+from graphnest.context import Caller, Owner
+from graphnest.errors import Conflict, NotFound, Unavailable
+from graphnest.graphs import Graph, Versions, config_of
+from graphnest.runs.entry.request import check_metadata, check_thread_id
+from graphnest.runs.erasure import Eraser
+from graphnest.runs.reading.outcomes import graph_of
+from graphnest.runs.saving.access import LogAccess
+from graphnest.runs.settings import RunSettings
+from graphnest.runs.state.run import new_id
+from graphnest.runs.state.store import ThreadStore
+from graphnest.runs.state.thread import Key, Thread
+
+
+class Threads:
+    def __init__(
+        self, store: ThreadStore, access: LogAccess, eraser: Eraser, versions: Versions, settings: RunSettings
+    ) -> None:
+        self._store, self._access, self._eraser = store, access, eraser
+        self._versions, self._settings = versions, settings
+
+    async def create(
+        self,
+        caller: Caller,
+        thread_id: str | None = None,
+        *,
+        metadata: dict[str, Any] | None = None,
+        ttl: float | None = None,
+        exist_ok: bool = False,
+    ) -> tuple[Key, Thread]:
+        key, now = Key(caller.owner, new_id() if thread_id is None else check_thread_id(thread_id)), time.time()
+        ttl = ttl or self._settings.thread_ttl_seconds
+        new = Thread(created_at=now, updated_at=now, metadata=check_metadata(metadata or {}), ttl=ttl)
+
+        async def create(thread: Thread | None) -> Thread | None:
+            if thread and thread.deleted:
+                raise Unavailable("A thread of this id is being erased. Try again.", retry_after=1)
+            if thread and not exist_ok:
+                raise Conflict(f"The thread `{key.thread_id}` already exists.", code="thread_exists")
+            return None if thread else new
+
+        return key, await self._store.change(key, create, maybe_new=True) or new
+
+    async def get(self, key: Key) -> Thread:
+        return await self._store.require(key)
+
+    async def graph(self, thread: Thread) -> Graph:
+        return await graph_of(self._versions, thread)
+
+    async def state(
+        self,
+        key: Key,
+        thread: Thread,
+        checkpoint_id: str | None = None,
+        namespace: str | None = None,
+        *,
+        subgraphs: bool = False,
+    ) -> StateSnapshot:
+        """The whole state, unfiltered, at the latest checkpoint or a named one."""
+        graph = await self.graph(thread)
+        with self._access.reading(key, thread):
+            return await graph.state(config_of(key.thread_id, checkpoint_id, namespace), subgraphs=subgraphs)
+
+    async def history(
+        self,
+        key: Key,
+        thread: Thread,
+        *,
+        limit: int,
+        before: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        namespace: str | None = None,
+    ) -> list[StateSnapshot]:
+        """States, newest first, from before the checkpoint id `before`."""
+        graph, config = await self.graph(thread), config_of(key.thread_id, None, namespace)
+        bound = config_of(key.thread_id, before, namespace) if before else None
+        with self._access.reading(key, thread):
+            states = graph.pregel.aget_state_history(config, filter=metadata, before=bound, limit=limit)
+            return [state async for state in states]
+
+    async def erase(self, key: Key) -> None:
+        await self._eraser.thread(key)
+
+    async def erase_user(self, caller: Caller, user_id: str) -> int:
+        """Erase all that is stored of a user of the caller's tenant, and return the number of threads."""
+        if not user_id or not (caller.is_operator or caller.user_id == user_id):
+            raise NotFound(f"There is no user `{user_id[:80]}`.")
+        return await self._eraser.owner(Owner(caller.tenant_id, user_id))
