@@ -1,0 +1,96 @@
+"""Serves an application until a signal, then drains it."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from graphnest.app.application import Application, Overrides
+from graphnest.auth import Gatekeeper, is_loopback
+from graphnest.errors import StartupError
+from graphnest.http.settings import HttpSettings
+from graphnest.runs import Engine, RunSettings
+from graphnest.telemetry.logs import configure_logging
+
+logger = logging.getLogger("graphnest")
+_KEEP_ALIVE_SECONDS = 620
+"""Longer than the idle limit of common proxies and client pools, so that they close a connection first."""
+_YOUNG_OBJECTS = 50_000
+
+
+class Server(uvicorn.Server):
+    """Uvicorn, for an application that is already running. Runs drain while the open connections finish."""
+
+    def __init__(self, application: Application) -> None:
+        self._engine = application.injector.get(Engine)
+        config = uvicorn.Config(
+            application.api,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=round(application.injector.get(RunSettings).drain_seconds + 8),
+        )
+        super().__init__(config)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Uvicorn would raise the signal again when it returns, before the providers are closed."""
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.gather(self._engine.drain(), super().shutdown(sockets))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another `--port`.") from None
+
+
+def bootstrap(root: object, *, overrides: Overrides = (), host: str | None = None, port: int | None = None) -> None:
+    """Serve the module until SIGTERM or SIGINT. A mistake in wiring or configuration is printed, and exits with 1."""
+    try:
+        configure_logging()
+        application = Application(root, overrides)
+        with asyncio.Runner(loop_factory=uvicorn.Config(application.api, log_config=None).get_loop_factory()) as runner:
+            runner.run(_serve(application, host, port))
+    except StartupError as error:
+        sys.exit(str(error))
+
+
+async def _serve(application: Application, host: str | None, port: int | None) -> None:
+    async with application.running(take_runs=False):
+        injector = application.injector
+        settings = injector.get(HttpSettings)
+        host = host or settings.host
+        if not (injector.get(Gatekeeper).auth_required or is_loopback(host)):
+            raise StartupError(
+                f"With no auth configured, the service may only listen on loopback, not on {host}. "
+                "Set GRAPHNEST_API_KEYS, GRAPHNEST_JWT_SECRET or GRAPHNEST_JWKS_URL."
+            )
+        with listen(host, settings.port if port is None else port) as listener:
+            server = Server(application)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, server.handle_exit)
+            await injector.get(Engine).start(address=listener.getsockname()[:2])
+            _settle_garbage()
+            logger.info("%s is ready at http://%s:%d", application.api.title, host, listener.getsockname()[1])
+            await server.serve([listener])
+
+
+def _settle_garbage() -> None:
+    """What the start built lives for good, and a run makes many short-lived objects: scan both less often."""
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)

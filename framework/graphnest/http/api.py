@@ -1,0 +1,43 @@
+"""The FastAPI application, before any controller is mounted."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+
+from graphnest.auth import AuthSettings
+from graphnest.http.responses import handle_errors
+from graphnest.http.settings import HttpSettings
+
+_SCHEMES = {
+    "ApiKey": {
+        "type": "apiKey",
+        "in": "header",
+        "name": "X-API-Key",
+        "description": "A trusted back end. Add `X-User-Id`, `X-Tenant-Id` and `X-Roles` to act for a user.",
+    },
+    "Bearer": {"type": "http", "scheme": "bearer", "description": "An end user's JWT, or an API key."},
+}
+
+
+class Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document.setdefault("components", {})["securitySchemes"] = _SCHEMES
+        return document
+
+
+def new_api(lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]) -> FastAPI:
+    api = Api(lifespan=lifespan, redoc_url=None, max_body_size=int(HttpSettings().max_body_mb * 2**20))
+    handle_errors(api)
+    if origins := AuthSettings().cors_origins:
+        api.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Content-Location", "Location", "Retry-After", "X-Pagination-Next", "X-Pagination-Total"],
+        )
+    return api

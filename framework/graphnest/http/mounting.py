@@ -1,0 +1,88 @@
+"""Controllers' methods become routes. Every route is behind auth unless it says that it is public."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Annotated, Any, get_type_hints
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.routing import APIRoute
+
+from graphnest.auth import AuthRequest, Gatekeeper
+from graphnest.context import Caller
+from graphnest.di import Route
+from graphnest.errors import StartupError
+from graphnest.http.responses import ErrorBody, respond
+
+CALLER = "graphnest.caller"
+"""The key of the verified `Caller` in a request's ASGI scope."""
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorBody, "description": "The request was refused."},
+    "5XX": {"model": ErrorBody, "description": "The run, a model or the database failed."},
+}
+_SECURITY: list[dict[str, list[str]]] = [{"ApiKey": []}, {"Bearer": []}]
+
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+
+def mount(app: FastAPI, routes: Iterable[Route], gatekeeper: Gatekeeper) -> None:
+    """Routes with no parameter in their path come first, so that `/threads/search` is never a thread's id."""
+    kinds = {True: _route_class(None), False: _route_class(gatekeeper)}
+    for route in sorted(routes, key=lambda each: "{" in each.path):
+        options = {"name": route.handler.__name__, **route.options}
+        options["responses"] = {**_ERRORS, **options.get("responses", {})}
+        options["openapi_extra"] = {"security": [] if route.public else _SECURITY, **options.get("openapi_extra", {})}
+        app.router.add_api_route(
+            route.path, _endpoint(route), methods=[route.method], route_class_override=kinds[route.public], **options
+        )
+
+
+def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:
+    class Guarded(APIRoute):
+        """The caller is identified before the body is read."""
+
+        def get_route_handler(self) -> Handler:
+            handle = super().get_route_handler()
+
+            async def guarded(request: Request) -> Response:
+                try:
+                    if gatekeeper:
+                        request.scope[CALLER] = await gatekeeper.identify(_credentials(request))
+                    return await handle(request)
+                except Exception as error:
+                    return await respond(request, error)
+
+            return guarded
+
+    return Guarded
+
+
+def _credentials(request: Request) -> AuthRequest:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in request.scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode(errors="surrogateescape")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    client = request.scope.get("client")
+    return AuthRequest(headers, client[0] if client else None)
+
+
+async def _caller(request: Request) -> Any:
+    return request.scope[CALLER]
+
+
+def _endpoint(route: Route) -> Callable[..., Any]:
+    """The method, with a signature in which a `Caller` comes from auth and never from the body."""
+    handler, hints = route.handler, get_type_hints(route.handler, include_extras=True)
+    parameters = []
+    for name, parameter in inspect.signature(handler).parameters.items():
+        hint = hints.get(name, parameter.annotation)
+        if hint in (Caller, Caller | None):
+            if route.public:
+                raise StartupError(f"`{handler.__qualname__}` is public, so it has no `Caller`. Remove one of them.")
+            hint = Annotated[Any, Depends(_caller)]
+        parameters.append(parameter.replace(annotation=hint))
+    endpoint = functools.partial(handler)
+    endpoint.__doc__ = handler.__doc__
+    returns = hints.get("return", inspect.Signature.empty)
+    endpoint.__signature__ = inspect.Signature(parameters, return_annotation=None if returns is type(None) else returns)  # type: ignore[attr-defined]
+    return endpoint

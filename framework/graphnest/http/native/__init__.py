@@ -1,0 +1,1 @@
+"""`/generate` and `/stream`: one turn of a conversation."""

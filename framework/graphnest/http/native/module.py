@@ -1,0 +1,7 @@
+from graphnest.di import module
+from graphnest.http.native.controller import TurnsController
+
+
+@module(controllers=[TurnsController])
+class NativeModule:
+    """`/generate` and `/stream`."""

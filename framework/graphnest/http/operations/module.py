@@ -1,0 +1,9 @@
+from graphnest.di import module
+from graphnest.http.operations.health import HealthController
+from graphnest.http.operations.users import UsersController
+from graphnest.http.operations.versions import VersionsController
+
+
+@module(controllers=[HealthController, VersionsController, UsersController])
+class OperationsModule:
+    """Health, versions and erasure."""

@@ -1,0 +1,43 @@
+"""`/versions`."""
+
+from typing import Any
+
+from fastapi import Response
+from pydantic import BaseModel, Field
+
+from graphnest.config import ServiceInfo
+from graphnest.context import Caller
+from graphnest.di import controller, get
+from graphnest.http.responses import Json
+from graphnest.runs.census import Census
+
+
+class VersionBody(BaseModel):
+    version: str = Field(examples=["2.0.0"])
+    default: bool
+    retired: bool
+    weight: float | None = Field(description="The share of new threads, where weights are set.")
+    local: bool = Field(description="This replica has the version.")
+    settings_schema: dict[str, Any] | None
+    threads: int | None = Field(None, description="For the operator: the threads on this version.")
+    waiting: int | None = Field(None, description="For the operator: those that are paused, and so cannot move.")
+
+
+class VersionsBody(BaseModel):
+    name: str = Field(examples=["support"])
+    default: str | None
+    versions: list[VersionBody]
+
+
+@controller()
+class VersionsController:
+    def __init__(self, census: Census, service: ServiceInfo) -> None:
+        self._census = census
+        self._name = service.name
+
+    @get("/versions", tags=["Operations"], response_model=VersionsBody)
+    async def versions(self, caller: Caller) -> Response:
+        """The service's versions, oldest first."""
+        versions = await self._census.versions(caller)
+        default = next((each["version"] for each in versions if each["default"]), None)
+        return Json({"name": self._name, "default": default, "versions": versions})

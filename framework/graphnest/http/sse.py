@@ -1,0 +1,88 @@
+"""Server-sent events, with heartbeats and bounded memory."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from graphnest.errors import Invalid
+
+STALLED_SECONDS = 120
+"""A client that reads nothing for this long is dropped. Its run goes on."""
+_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+def frame(event: bytes, data: bytes, position: tuple[int, int] | None = None) -> bytes:
+    """`data` must be JSON on one line."""
+    if position is None:
+        return b"event: %b\ndata: %b\n\n" % (event, data)
+    return b"event: %b\ndata: %b\nid: %d-%d\n\n" % (event, data, *position)
+
+
+def position_after(last_event_id: str | None) -> tuple[int, int]:
+    """Where a client that sent this `Last-Event-ID` goes on. With none, or `-1`, it starts at the beginning."""
+    if last_event_id in (None, "", "-", "-1", "0"):
+        return 0, 0
+    epoch, _, number = (last_event_id or "").partition("-")
+    if not all(part.isascii() and part.isdigit() and len(part) < 10 for part in (epoch, number)):
+        raise Invalid("`Last-Event-ID` is not the id of an event that this service sent.")
+    return int(epoch), int(number) + 1
+
+
+class EventStream(Response):
+    """Sends each chunk of frames as it comes. `chunks` must turn its own failures into events."""
+
+    media_type = "text/event-stream"
+
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes],
+        heartbeat: float,
+        headers: Mapping[str, str] | None = None,
+        on_disconnect: Callable[[], Awaitable[object]] | None = None,
+        status_code: int = 200,
+    ) -> None:
+        self.status_code, self.background = status_code, None
+        self.init_headers({**_HEADERS, **(headers or {})})
+        self._chunks, self._heartbeat, self._on_disconnect = chunks, heartbeat, on_disconnect
+        self._sending_since: float | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        pump, gone = asyncio.create_task(self._pump(send)), asyncio.create_task(disconnected(receive))
+        try:
+            while not (await asyncio.wait((pump, gone), timeout=self._heartbeat, return_when="FIRST_COMPLETED"))[0]:
+                if self._sending_since is None:
+                    await asyncio.wait_for(_send(send, b": heartbeat\n\n"), STALLED_SECONDS)
+                elif time.monotonic() - self._sending_since > STALLED_SECONDS:
+                    break
+        finally:
+            finished = pump.done()
+            pump.cancel()
+            gone.cancel()
+        if finished:
+            pump.result()
+            await send({"type": "http.response.body", "body": b""})
+        elif self._on_disconnect:
+            await self._on_disconnect()
+
+    async def _pump(self, send: Send) -> None:
+        async with aclosing(self._chunks) as chunks:
+            async for chunk in chunks:
+                if chunk:
+                    self._sending_since = time.monotonic()
+                    await _send(send, chunk)
+                    self._sending_since = None
+
+
+async def disconnected(receive: Receive) -> None:
+    """Return once the client has gone."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def _send(send: Send, body: bytes) -> Awaitable[None]:
+    return send({"type": "http.response.body", "body": body, "more_body": True})

@@ -1,0 +1,5 @@
+from graphnest.di import module
+
+
+@module()
+class WebhooksModule: ...
