@@ -44,6 +44,13 @@ class Bank:
     async def ask_after_approval(self) -> str:
         return interrupt("Sure?")
 
+    @tool
+    async def reserve(self, seat: int) -> int:
+        held = await current_run().step("hold", lambda: seat)
+        if seat == 2:
+            interrupt("Sure?")
+        return held
+
     async def _work(self, amount):
         self.keys.append(current_run().idempotency_key)
         if self.hang:
@@ -133,6 +140,16 @@ async def test_a_nodes_retry_repeats_only_the_failed_calls_that_needed_no_approv
     with run_with("*", disk=bank.disk), pytest.raises(ConnectionError, match="Declined"):
         await graph.ainvoke({"messages": []}, THREAD)
     assert bank.keys[2:] == [bank.keys[2]] * 2
+
+
+async def test_a_step_inside_a_tool_is_replayed_to_its_own_call(app, bank):
+    graph = graph_of(app.get(ToolsNode))
+    with run_with("*", disk=bank.disk) as run:
+        await graph.ainvoke({"messages": [asking(("reserve", {"seat": 1}), ("reserve", {"seat": 2}))]}, THREAD)
+        await run.commit()
+    with run_with("*", disk=bank.disk):
+        _, first, second = (await graph.ainvoke(Command(resume="Yes."), THREAD))["messages"]
+    assert (first.content, second.content) == ("1", "2")
 
 
 async def test_without_a_gate_a_call_that_needs_approval_is_refused():

@@ -6,6 +6,7 @@ finish in another order must not swap results.
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, Protocol
 
@@ -14,6 +15,8 @@ from langchain_core.runnables.config import var_child_runnable_config
 from graphnest.context.wire import to_json
 
 _UNSET: Any = object()
+call_scope: ContextVar[str] = ContextVar("graphnest_call_scope", default="")
+"""The key of the tool call that is running. A replayed call is skipped whole, so it must count its entries apart."""
 
 
 def digest(value: Any) -> str:
@@ -38,6 +41,7 @@ class Entry:
         self.value: Any = _UNSET
         self._task = task
         self._key = ""
+        self.scope = call_scope.get()
 
     @property
     def key(self) -> str:
@@ -85,7 +89,7 @@ class TaskJournal:
         return [value for key, value in self._recorded.items() if key.startswith(kind + "\n")]
 
     def next_key(self, entry: Entry) -> str:
-        call = f"{entry.kind}\n{entry.name}\n{digest(entry.arguments())}"
+        call = f"{entry.kind}\n{entry.name}\n{digest(entry.arguments())}{entry.scope}"
         self._seen[call] += 1
         return f"{call}\n{self._seen[call]}"
 

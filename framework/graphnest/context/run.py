@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from graphnest.context.caller import Caller
 from graphnest.context.events import Channel, Event
-from graphnest.context.journal import Journal, digest
+from graphnest.context.journal import Journal, call_scope, digest
 from graphnest.context.secrets import Secrets
 from graphnest.context.tokens import Tokens
 from graphnest.context.usage import Usage
@@ -106,9 +106,11 @@ class RunContext:
     def keyed(self, key: str) -> Iterator[None]:
         """Make `key` the `idempotency_key` of the block. The nodes of a graph that it runs keep their own."""
         token = _call.set((self, _metadata().get("langgraph_checkpoint_ns"), key))
+        scope = call_scope.set(key)
         try:
             yield
         finally:
+            call_scope.reset(scope)
             _call.reset(token)
 
     @overload

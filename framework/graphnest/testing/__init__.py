@@ -1,5 +1,6 @@
 """For tests: override providers, build the service, and call it in the same process."""
 
 from graphnest.testing.app import TestApp
+from graphnest.testing.scripted import ScriptedModel, tool_call
 
-__all__ = ["TestApp"]
+__all__ = ["ScriptedModel", "TestApp", "tool_call"]
