@@ -1,6 +1,7 @@
 """The models feature as a service wires it, and a run to call it in."""
 
 from contextlib import asynccontextmanager, contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import yaml
@@ -74,3 +75,14 @@ async def drive(graph, run, text="Hello."):
         else:
             state = data
     return state["messages"][-1]
+
+
+class MemoryJournal:
+    def __init__(self):
+        self.entries = {}
+
+    def recorded(self, prefix):
+        return {key: value for key, value in self.entries.items() if key.startswith(prefix)}
+
+    def stage(self, key, value):
+        self.entries[key] = deepcopy(value)

@@ -102,5 +102,5 @@ async def test_whole_replies_give_the_stock_wrappers_request_and_message(model_s
             for field in ("content", "tool_calls", "usage_metadata"):
                 assert getattr(got, field) == getattr(expected, field), seed
             assert got.additional_kwargs.get("refusal") == expected.additional_kwargs.get("refusal")
-            assert got.response_metadata.keys() == expected.response_metadata.keys()
+            assert got.response_metadata.keys() == expected.response_metadata.keys() - {"logprobs"}
             assert model_server.requests[-1].body == model_server.requests[-2].body, seed

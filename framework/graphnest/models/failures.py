@@ -83,7 +83,7 @@ def trouble_of(error: BaseException) -> Trouble:
     """Judge an error of any SDK or HTTP client, by its status or else by its kind."""
     if isinstance(error, ModelError):
         return error.trouble
-    if is_out_of_quota(error):
+    if isinstance(error, ModelNotConfigured) or is_out_of_quota(error):
         return Trouble.FINAL
     if (status := status_of(error)) in _BUSY_STATUSES:
         return Trouble.BUSY

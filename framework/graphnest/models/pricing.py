@@ -25,7 +25,7 @@ def pricing_for(endpoint: Endpoint) -> Pricing | None:
     """None if the price is unknown. It may import a large table, so call it from a worker thread."""
     if endpoint.spec.price:
         return partial(_at_price, endpoint.spec.price)
-    is_own_server = endpoint.spec.provider == "local" or (endpoint.url or "").startswith("http://")
+    is_own_server = endpoint.spec.provider == "local" or (endpoint.spec.base_url or "").startswith("http://")
     return None if is_own_server or endpoint.lacks_key else _listed(endpoint)
 
 

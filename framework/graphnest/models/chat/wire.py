@@ -35,6 +35,7 @@ async def read_events(response: httpx2.Response, handle: Callable[[dict[str, Any
             answer.flush()
         events.feed(b"\n\n")
     finally:
+        answer.flush()  # Text that came before an error is output, however the network split the two.
         await response.aclose()
 
 
