@@ -1,0 +1,5 @@
+"""The `graphnest` command."""
+
+from graphnest.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,68 @@
+"""`graphnest check`."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.text import Text
+
+from graphnest.app import Application
+from graphnest.cli.drawing import draw_modules
+from graphnest.cli.failures import explain
+from graphnest.cli.targets import Target, find_targets
+from graphnest.cli.terminal import terminal
+from graphnest.graphs import Versions
+from graphnest.models import ModelInitializer
+from graphnest.storage import Storage
+
+_HEALTH_SECONDS = 15
+
+
+class Finding(NamedTuple):
+    subject: str
+    ok: bool
+    detail: str = ""
+
+
+def check(given: Sequence[str], graph: str | None, *, probe: bool) -> bool:
+    """Whether every service starts, and all that it relies on answers. No lease and no run is taken."""
+    console = terminal()
+    failed = [target.name for target in find_targets(given, graph) if not _report(console, target, probe)]
+    console.print(f"Failed: {', '.join(failed)}." if failed else "All is well.", style="red" if failed else "green")
+    return not failed
+
+
+def _report(console: Console, target: Target, probe: bool) -> bool:
+    findings: list[Finding] = []
+    try:
+        with console.status(Text(f"Checking {target.name}")):
+            application = Application(target.load())
+            console.print(draw_modules(application.injector.describe()), soft_wrap=False)
+            findings.append(Finding("wiring", True))
+            findings += asyncio.run(_examine(application, probe))
+    except Exception as error:
+        findings.append(Finding("start" if findings else "wiring", False, explain(error)))
+    for subject, ok, detail in findings:
+        mark = ("ok    ", "green") if ok else ("FAIL  ", "bold red")
+        console.print(Text.assemble(mark, subject, f": {detail}".replace("\n", "\n      ") if detail else ""))
+    console.print()
+    return all(finding.ok for finding in findings)
+
+
+async def _examine(application: Application, probe: bool) -> list[Finding]:
+    async with application.running(take_runs=False):
+        injector = application.injector
+        findings = [Finding("config", True), *_graphs(injector.get(Versions))]
+        for name, health in (await injector.health(_HEALTH_SECONDS)).items():
+            subject = "database" if name == Storage.__name__ else name
+            findings.append(Finding(subject, health.ok, health.detail or ""))
+        probes = await injector.get(ModelInitializer).probe() if probe else []
+        return findings + [Finding(f"model:{it.model_id}", it.ok, "" if it.ok else it.detail) for it in probes]
+
+
+def _graphs(versions: Versions) -> Iterator[Finding]:
+    for version in versions:
+        role = " (default)" if version.label == versions.default else " (retired)" * (version.label in versions.retired)
+        nodes = ", ".join(name for name in version.graph.pregel.nodes if not name.startswith("__"))
+        yield Finding(f"graph {version.label}{role}", True, nodes)

@@ -1,0 +1,77 @@
+"""Which services a command means. Finding them imports none of their code."""
+
+import sys
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphnest.errors import StartupError
+
+PYPROJECT = Path("pyproject.toml")
+LANGGRAPH_JSON = Path("langgraph.json")
+_HOW = (
+    "Name one as `package.module:ModuleClass`, or list them in pyproject.toml under `[tool.graphnest]`: "
+    '`services = {support = "services.support.module:SupportModule"}`.'
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """`spec` is `package.module:ModuleClass`, or the path of the langgraph.json that has `graph`."""
+
+    name: str
+    spec: str
+    graph: str | None = None
+
+    def load(self) -> object:
+        """The service's root module, with the working directory importable."""
+        from graphnest.app.loading import load_object
+
+        if str(Path.cwd()) not in sys.path:
+            sys.path.insert(0, str(Path.cwd()))
+        return load_object(self.spec)
+
+
+def find_targets(given: Sequence[str], graph: str | None) -> list[Target]:
+    """The services that were named, else all those of the project in the working directory."""
+    listed = {} if given and all(":" in each or each.endswith(".json") for each in given) else _listed()
+    if not given:
+        given = list(listed) or ([str(LANGGRAPH_JSON)] if LANGGRAPH_JSON.is_file() else [])
+    if not given:
+        raise StartupError(f"There is no service here. {_HOW} `graphnest new NAME` starts a project.")
+    targets = list(dict.fromkeys(target for each in given for target in _resolve(each, listed, graph)))
+    if graph and not any(target.graph for target in targets):
+        raise StartupError("`--graph` chooses a graph of a langgraph.json, and none was given.")
+    return targets
+
+
+def find_target(given: str | None, graph: str | None) -> Target:
+    first, *others = targets = find_targets([given] if given else [], graph)
+    if others:
+        names = ", ".join(f"`{target.name}`" for target in targets)
+        if first.graph:
+            raise StartupError(f"`{first.spec}` has several graphs: {names}. Choose one with `--graph`.")
+        raise StartupError(f"The project has several services: {names}. Name one of them.")
+    return first
+
+
+def _resolve(given: str, listed: dict[str, str], graph: str | None) -> list[Target]:
+    spec = listed.get(given, given)
+    if ":" not in spec:
+        known = f" The project's services are {', '.join(f'`{name}`' for name in listed)}." if listed else f" {_HOW}"
+        raise StartupError(f"`{spec}` names no service.{known}")
+    return [Target(given if given in listed else spec.rpartition(":")[2].removesuffix("Module").lower(), spec)]
+
+
+def _listed() -> dict[str, str]:
+    if not PYPROJECT.is_file():
+        return {}
+    try:
+        section = tomllib.loads(PYPROJECT.read_text(encoding="utf-8")).get("tool", {}).get("graphnest", {})
+    except ValueError as error:
+        raise StartupError(f"`{PYPROJECT}` is not valid TOML: {error}.") from None
+    services = section.get("services", {}) if isinstance(section, dict) and set(section) <= {"services"} else None
+    if not isinstance(services, dict) or not all(isinstance(spec, str) for spec in services.values()):
+        raise StartupError(f"`[tool.graphnest]` in `{PYPROJECT}` may only hold a table of `services`. {_HOW}")
+    return services
