@@ -10,7 +10,7 @@ from langchain_core.exceptions import ContextOverflowError
 from graphnest.context import Secrets
 from graphnest.errors import RateLimited, TimedOut, UpstreamError
 from tests.models.harness import VENDORS, chat_model, entry, in_run, started, streamed_text
-from tests.support.model_server import Gate, HttpError, Reply
+from tests.support.model_server import Gate, HttpError, Raw, Reply
 from tests.support.ports import free_port
 
 both_vendors = pytest.mark.parametrize("vendor", VENDORS)
@@ -84,6 +84,14 @@ async def test_a_stream_that_breaks_after_output_fails_and_is_never_doubled(mode
             assert streamed_text(run) == "One"
             model_server.script(Reply("One two three.", pace=0.01, **{fault: 1}))
     assert len(model_server.requests) == 2
+
+
+@both_vendors
+async def test_a_stream_cut_inside_an_event_is_retried(model_server, vendor):
+    model_server.script(Raw([b'data: {"choi']), "Whole.")
+    async with chat_model(model_server, vendor) as model:
+        with in_run(streaming=True):
+            assert (await model.ainvoke("Hi")).text == "Whole."
 
 
 @both_vendors

@@ -26,7 +26,8 @@ def pricing_for(endpoint: Endpoint) -> Pricing | None:
     if endpoint.spec.price:
         return partial(_at_price, endpoint.spec.price)
     is_own_server = endpoint.spec.provider == "local" or (endpoint.spec.base_url or "").startswith("http://")
-    return None if is_own_server or endpoint.lacks_key else _listed(endpoint)
+    # Rerank is mostly billed by the search, which the table would price at nothing.
+    return None if is_own_server or endpoint.lacks_key or endpoint.spec.kind == "rerank" else _listed(endpoint)
 
 
 def _at_price(price: Price, spent: Spent) -> float:

@@ -107,7 +107,8 @@ class _Events:
     def _convert(self, event: dict[str, Any]) -> None:
         # The wrapper expects the keys that the SDK's models would have filled in.
         for choice in event.get("choices") or ():
-            delta = choice["delta"] = (choice.get("delta") or {}) | {"role": "assistant"}
+            delta: dict[str, Any] = {**(choice.get("delta") or {}), "role": "assistant"}
+            choice["delta"] = delta
             delta["tool_calls"] = [{"index": None, "function": {}, **call} for call in delta.get("tool_calls") or ()]
             self.finished = self.finished or bool(choice.get("finish_reason"))
         if generation := self._wrapper._convert_chunk_to_generation_chunk(event, AIMessageChunk, None):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 import httpx2
@@ -33,7 +34,8 @@ async def read_events(response: httpx2.Response, handle: Callable[[dict[str, Any
         async for data in source:
             events.feed(data)
             answer.flush()
-        events.feed(b"\n\n")
+        with suppress(ValueError):  # An event that was cut in two is no event; the caller misses the finish reason.
+            events.feed(b"\n\n")
     finally:
         answer.flush()  # Text that came before an error is output, however the network split the two.
         await response.aclose()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 from graphnest.models.failures import ModelNotConfigured
 
@@ -21,13 +21,13 @@ class BertCrossEncoder:
         if not is_bert or len(config.get("id2label", ())) != 1:
             raise ModelNotConfigured("A local rerank model must be on fastembed's list, or be a BERT cross-encoder.")
         self._weights = {name: w.astype(np.float32) for name, w in load_file(folder / "model.safetensors").items()}
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(config["max_position_embeddings"])
+        tokenizer = Tokenizer.from_file(folder / "tokenizer.json")
+        tokenizer.padding, tokenizer.truncation = None, Truncation(config["max_position_embeddings"])
+        self._tokenizer = tokenizer.compile()
 
     def rerank(self, query: str, documents: list[str], batch_size: int) -> list[float]:
         """The logit of each pair. They run one by one, which wastes nothing on padding."""
-        return [self._score(self._tokenizer.encode(query, document)) for document in documents]
+        return [self._score(self._tokenizer.encode((query, document))) for document in documents]
 
     def _score(self, pair: Any) -> float:
         tables = {"word": pair.ids, "token_type": pair.type_ids, "position": np.arange(len(pair.ids))}
