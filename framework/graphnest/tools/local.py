@@ -29,6 +29,8 @@ MAX_THREADS = 64
 class _ToolMark:
     name: str | None
     rules: ToolRules
+    shared: bool
+    public: bool
 
 
 @overload
@@ -42,12 +44,20 @@ def tool(
     needs_approval: bool | None = None,
     approvers: Sequence[str] = (),
     timeout: float | None = None,
+    shared: bool = False,
+    public: bool = False,
 ) -> Callable[[F], F]: ...
-def tool(method: Any = None, /, *, name: str | None = None, **rules: Any) -> Any:
-    """Offer a provider's method as a tool. It stays an ordinary method. Naming `approvers` implies `needs_approval`."""
+def tool(
+    method: Any = None, /, *, name: str | None = None, shared: bool = False, public: bool = False, **rules: Any
+) -> Any:
+    """Offer a provider's method as a tool. It stays an ordinary method. Naming `approvers` implies `needs_approval`.
+
+    Only this service's runs can call it, unless it is `shared` with other services and trusted back ends, or is
+    `public`, which adds end users.
+    """
     if method is not None and not callable(getattr(method, "__func__", method)):
         raise StartupError(f"Give the tool's name as a keyword: `@tool(name={method!r})`.")
-    marked = partial(mark, value=_ToolMark(name, ToolRules.model_validate(rules, extra="forbid")))
+    marked = partial(mark, value=_ToolMark(name, ToolRules.model_validate(rules, extra="forbid"), shared, public))
     return marked if method is None else marked(method)
 
 
@@ -123,6 +133,8 @@ class LocalTools:
             description=signature.description,
             schema=signature.schema,
             agent_id=self._service.name,
+            shared=marked.shared or marked.public,
+            public=marked.public,
             validator=signature.parse,
         )
         return _LocalTool(method, signature, ruled(marked.rules.applied_to(spec), name, self._rules))

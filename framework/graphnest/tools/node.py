@@ -47,11 +47,11 @@ class ToolsNode(ToolNode):
         calls, shape = super()._parse_input(input)
         if shape != "tool_calls":
             messages = input if shape == "list" else input["messages"] if isinstance(input, dict) else input.messages
-            calls += _broken_calls(next(message for message in reversed(messages) if isinstance(message, AIMessage)))
+            calls += broken_calls(next(message for message in reversed(messages) if isinstance(message, AIMessage)))
         return calls, shape
 
 
-def _broken_calls(message: AIMessage) -> list[Any]:
+def broken_calls(message: AIMessage) -> list[Any]:
     """Calls whose arguments did not parse. A provider refuses the next request unless they have a result too."""
     broken = message.invalid_tool_calls
     return [{"name": call["name"] or "", "args": call["args"] or "", "id": call["id"]} for call in broken if call["id"]]

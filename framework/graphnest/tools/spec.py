@@ -37,6 +37,10 @@ class ToolSpec:
     idempotent: bool = False
     approval: ApprovalPolicy | None = None
     timeout: float | None = None
+    shared: bool = False
+    """A local tool that other services and trusted back ends may call."""
+    public: bool = False
+    """A local tool that end users may call as well, with their own token."""
     validator: Callable[[dict[str, Any]], object] | None = None
     """Raises `Invalid` for bad arguments. Without it they are checked against `schema`."""
 

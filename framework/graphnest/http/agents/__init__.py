@@ -1,1 +1,1 @@
-"""Agents."""
+"""`/reasoners` and `/discovery`."""

@@ -1,5 +1,7 @@
 from graphnest.di import module
+from graphnest.http.agents.reasoners import ReasonersController
 
 
-@module()
-class AgentsApiModule: ...
+@module(controllers=[ReasonersController])
+class AgentsApiModule:
+    """`/reasoners` and `/discovery`."""
