@@ -19,7 +19,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually, wait_until
 
 START_SECONDS = 90
-_PRELOADED = ["graphnest.public", "graphnest.app", "pymongo", "langgraph.prebuilt", "httpx", "uvloop", "httptools"]
+_PRELOADED = ["graphnest.public", "pymongo", "langchain.agents", "langchain_openai", "httpx", "uvloop", "httptools"]
 
 
 class ServiceProcess:

@@ -3,10 +3,13 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import uvicorn
@@ -22,6 +25,8 @@ logger = logging.getLogger("graphnest")
 _KEEP_ALIVE_SECONDS = 620
 """Longer than the idle limit of common proxies and client pools, so that they close a connection first."""
 _YOUNG_OBJECTS = 50_000
+_SPARE_THREADS = 32
+_LEFTOVER_SECONDS = 2
 
 
 class Server(uvicorn.Server):
@@ -61,19 +66,31 @@ def listen(host: str, port: int) -> socket.socket:
 
 def bootstrap(root: object, *, overrides: Overrides = (), host: str | None = None, port: int | None = None) -> None:
     """Serve the module until SIGTERM or SIGINT. A mistake in wiring or configuration is printed, and exits with 1."""
+    deadline = threading.Timer(_LEFTOVER_SECONDS, _exit_without_leftovers)
     try:
         configure_logging()
         application = Application(root, overrides)
         with asyncio.Runner(loop_factory=uvicorn.Config(application.api, log_config=None).get_loop_factory()) as runner:
             runner.run(_serve(application, host, port))
+            deadline.start()
     except StartupError as error:
         sys.exit(str(error))
+    finally:
+        deadline.cancel()
+
+
+def _exit_without_leftovers() -> None:
+    """Closing the loop waits for every task and thread, and a stopped run may have left one that never ends."""
+    logger.warning("Exiting without the code that ignored its run's stop.")
+    sys.stdout.flush()
+    os._exit(0)
 
 
 async def _serve(application: Application, host: str | None, port: int | None) -> None:
     async with application.running(take_runs=False):
         injector = application.injector
         settings = injector.get(HttpSettings)
+        _make_room_for_sync_nodes(injector.get(RunSettings))
         host = host or settings.host
         if not (injector.get(Gatekeeper).auth_required or is_loopback(host)):
             raise StartupError(
@@ -88,6 +105,12 @@ async def _serve(application: Application, host: str | None, port: int | None) -
             _settle_garbage()
             logger.info("%s is ready at http://%s:%d", application.api.title, host, listener.getsockname()[1])
             await server.serve([listener])
+
+
+def _make_room_for_sync_nodes(settings: RunSettings) -> None:
+    """They run in the loop's default pool, whose handful of threads would be the real limit. Threads start on demand."""
+    pool = ThreadPoolExecutor(settings.max_concurrent_runs + _SPARE_THREADS, "graphnest-node")
+    asyncio.get_running_loop().set_default_executor(pool)
 
 
 def _settle_garbage() -> None:

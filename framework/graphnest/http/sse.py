@@ -55,9 +55,7 @@ class EventStream(Response):
         pump, gone = asyncio.create_task(self._pump(send)), asyncio.create_task(disconnected(receive))
         try:
             while not (await asyncio.wait((pump, gone), timeout=self._heartbeat, return_when="FIRST_COMPLETED"))[0]:
-                if self._sending_since is None:
-                    await asyncio.wait_for(_send(send, b": heartbeat\n\n"), STALLED_SECONDS)
-                elif time.monotonic() - self._sending_since > STALLED_SECONDS:
+                if not await self._still_reads(send):
                     break
         finally:
             finished = pump.done()
@@ -68,6 +66,15 @@ class EventStream(Response):
             await send({"type": "http.response.body", "body": b""})
         elif self._on_disconnect:
             await self._on_disconnect()
+
+    async def _still_reads(self, send: Send) -> bool:
+        if self._sending_since is not None:
+            return time.monotonic() - self._sending_since <= STALLED_SECONDS
+        try:
+            await asyncio.wait_for(_send(send, b": heartbeat\n\n"), STALLED_SECONDS)
+        except TimeoutError:
+            return False
+        return True
 
     async def _pump(self, send: Send) -> None:
         async with aclosing(self._chunks) as chunks:

@@ -80,7 +80,7 @@ class Engine:
         await self._wait(half, waiters=True)
         for attempt in worker.attempts.values():
             attempt.drain()
-        await self._wait(half)
+        await self._wait(half, waiters=True)
         for attempt in worker.attempts.values():
             attempt.stop("handover")
         await self._wait(_LAST_COMMIT_SECONDS)

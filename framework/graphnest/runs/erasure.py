@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from graphnest.checkpoints import Logs
 from graphnest.context import Owner
@@ -37,13 +36,10 @@ class Eraser:
 
     async def owner(self, owner: Owner) -> int:
         """Erase all that this service stores of a user, and return the number of threads."""
-        count = 0
-        for term in ("", HIDDEN):
-            async for page in self._threads.pages(owner, term, size=16):
-                await asyncio.gather(*(self._if_present(key) for key in page))
-                count += len(page)
+        count = await self._threads_of(owner)
         await self._storage.erase_owner(owner, keep=[THREADS])
-        return count
+        # A thread that began meanwhile may just have lost some of its pages, and would be unreadable.
+        return count + await self._threads_of(owner)
 
     async def erase_if(self, key: Key, condition: Callable[[Thread], bool]) -> bool:
         mine: Thread | None = None
@@ -66,9 +62,19 @@ class Eraser:
         await self._storage.erase(key.owner, key.thread_id, keep=[THREADS])
         await self._threads.remove(key)
 
-    async def _if_present(self, key: Key) -> None:
-        with suppress(NotFound):
+    async def _threads_of(self, owner: Owner) -> int:
+        count = 0
+        for term in ("", HIDDEN):
+            async for page in self._threads.pages(owner, term, size=16):
+                count += sum(await asyncio.gather(*map(self._if_present, page)))
+        return count
+
+    async def _if_present(self, key: Key) -> bool:
+        try:
             await self.thread(key)
+        except NotFound:
+            return False
+        return True
 
     async def _stop_runs(self, key: Key) -> None:
         """A run that is left going could still store things beside the thread, such as memories."""

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from langgraph.errors import GraphDrained
 from msgspec.structs import replace
 
 from graphnest.context import Event, Journal, RunContext, Usage
+from graphnest.errors import Unavailable
 from graphnest.graphs import GraphSettings
 from graphnest.runs.execution.claim import Claim, Lost
 from graphnest.runs.execution.conclusion import Conclusion
@@ -38,16 +40,22 @@ class Attempt:
         self.missed_a_run = False
         """A run joined the queue while this one was tidying up after its last commit."""
         self._parts, self._thread = parts, thread
-        self._claim = Claim(parts.threads, key, thread, parts.logs.take(*key, thread.head), self.detach)
-        self._claim.log.run_id = self.run.id
+        log = parts.logs.take(*key, thread.head)
+        log.run_id = self.run.id
+        self._claim = Claim(parts.threads, key, thread, log, self.detach, lambda: self.stop("lost"))
         self._progress = Progress(self._claim, thread, self._committed)
         self.context = self._progress.context = self._new_context()
-        self._work = Work(parts, key, thread, self._progress, secrets)
+        self._work = Work(parts, self._claim, thread, self._progress, secrets)
         self._stop: Stop | None = None
         self._task: asyncio.Task[Outcome] | None = None
         self._worked = asyncio.Event()
         self._recording: asyncio.Task[None] | None = None
         self._chores: set[asyncio.Task[None]] = set()
+
+    @property
+    def vanished(self) -> bool:
+        """Whether a failover can have taken back the thread itself: the claim made it, and no commit followed."""
+        return self.epoch == 1 and self.run.home != "" and not self._claim.has_committed
 
     async def main(self) -> Thread | None:
         """Return the thread as the last commit left it."""
@@ -61,6 +69,8 @@ class Attempt:
         finally:
             self._progress.close()
             self.context.events.close()
+            if self._recording:
+                self._recording.cancel()  # It is only still going if the thread was lost, perhaps to erasure.
             self.detach()
 
     def notice(self, thread: Thread | None) -> None:
@@ -148,9 +158,13 @@ class Attempt:
 
     def _committed(self, thread: Thread) -> None:
         if thread.effects:
-            chore = asyncio.create_task(self._parts.hooks.settle(self.key, thread))
+            chore = asyncio.create_task(self._settle(thread))
             self._chores.add(chore)
             chore.add_done_callback(self._chores.discard)
+
+    async def _settle(self, thread: Thread) -> None:
+        with suppress(Unavailable):  # The effects stay owed, and the run's last commit is followed by another try.
+            await self._parts.hooks.settle(self.key, thread)
 
     def _new_context(self) -> RunContext:
         run = self.run

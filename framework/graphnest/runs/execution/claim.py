@@ -2,13 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from graphnest.checkpoints import Head, ThreadLog
 from graphnest.errors import Conflict, Unavailable
 from graphnest.runs.state.store import ThreadStore
 from graphnest.runs.state.thread import Key, Thread
 
+T = TypeVar("T")
 Update = Callable[[Thread, Head], Thread]
 _PATIENCE_SECONDS = 3
 _GIVE_UP_SECONDS = 120
@@ -22,16 +24,26 @@ class Lost(Conflict):
 
 
 class Claim:
-    """`on_delay` is called when the database keeps a commit waiting, so that callers need not wait with it."""
+    """`on_delay` is called when the database keeps the run waiting, so that callers need not wait with it.
+
+    `on_give_up` is called when it has done so for too long. The run is then left to be recovered.
+    """
 
     def __init__(
-        self, threads: ThreadStore, key: Key, thread: Thread, log: ThreadLog, on_delay: Callable[[], None]
+        self,
+        threads: ThreadStore,
+        key: Key,
+        thread: Thread,
+        log: ThreadLog,
+        on_delay: Callable[[], None],
+        on_give_up: Callable[[], None],
     ) -> None:
         self.key, self.log, self.epoch = key, log, thread.epoch
         self._identity = (thread.holder, thread.epoch, thread.queue[0].id)
-        self._threads, self._on_delay = threads, on_delay
+        self._threads, self._on_delay, self._on_give_up = threads, on_delay, on_give_up
+        self.has_committed = False
         self._lock = asyncio.Lock()
-        self._in_doubt = False
+        self._in_doubt = self._given_up = False
 
     @property
     def committing(self) -> bool:
@@ -46,6 +58,8 @@ class Claim:
         Commits take turns, and `prepare` runs at the start of its turn. It returns None if nothing is left to do.
         """
         async with self._lock:
+            if self._given_up:
+                raise Lost
             if (update := prepare()) is None:
                 return None
             try:
@@ -54,6 +68,15 @@ class Claim:
                 if not self._in_doubt:
                     await self.log.abandon()
                 raise
+
+    async def patiently(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a read while the database is away, which is no reason for an accepted run to fail."""
+        started = time.monotonic()
+        while True:
+            try:
+                return await read()
+            except Unavailable:
+                await self._pause(time.monotonic() - started)
 
     async def _persist(self, update: Update) -> Thread | None:
         head: Head | None = None
@@ -68,7 +91,7 @@ class Claim:
                 await self._pause(time.monotonic() - started)
             else:
                 self.log.committed(head)
-                self._in_doubt = False
+                self._in_doubt, self.has_committed = False, True
                 return thread
 
     async def _write(self, update: Update, head: Head) -> Thread | None:
@@ -81,6 +104,8 @@ class Claim:
 
     async def _pause(self, waited: float) -> None:
         if waited > _GIVE_UP_SECONDS:
+            self._given_up = True
+            self._on_give_up()
             raise Lost
         if waited > _PATIENCE_SECONDS:
             self._on_delay()

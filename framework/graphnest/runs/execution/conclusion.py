@@ -10,12 +10,14 @@ from graphnest.checkpoints import Head
 from graphnest.errors import Unavailable
 from graphnest.graphs import Graph, config_of
 from graphnest.runs.erasure import tombstone
-from graphnest.runs.execution.claim import Claim, Update
+from graphnest.runs.execution.claim import Claim, Lost, Update
 from graphnest.runs.execution.ending import Ending, after_stop, after_turn, released
+from graphnest.runs.execution.failures import failure_of
 from graphnest.runs.execution.mending import mend
 from graphnest.runs.execution.parts import Parts
 from graphnest.runs.execution.progress import Progress
 from graphnest.runs.execution.work import Work
+from graphnest.runs.hooks import RunHook
 from graphnest.runs.reply import Outcome
 from graphnest.runs.saving.pen import Pen
 from graphnest.runs.state import records
@@ -29,6 +31,7 @@ class Conclusion:
     def __init__(self, parts: Parts, claim: Claim, before: Thread, progress: Progress, work: Work) -> None:
         self._parts, self._claim, self._before, self._progress, self._work = parts, claim, before, progress, work
         self._key, self._log, self._context = claim.key, claim.log, progress.context
+        self._is_last_resort = False
 
     async def hand_over(self) -> Thread | None:
         def prepare() -> Update:
@@ -39,7 +42,15 @@ class Conclusion:
 
     async def end(self, ended: Outcome | Failure | None, *, awaited: bool) -> tuple[Outcome, Thread | None]:
         """Commit the outcome, the failure or, given neither, the cancellation. Then do what that commit owes."""
-        outcome, thread = await self._commit(ended, awaited)
+        try:
+            outcome, thread = await self._commit(ended, awaited)
+        except Lost:
+            raise
+        except Exception as error:
+            # Recovery would run it again only to fail here again, and the thread would stay busy for good.
+            self._is_last_resort = True
+            failure = replace(failure_of(error, self._context), details={})
+            outcome, thread = await self._commit(failure, awaited)
         if thread and self._claim.holds(thread):
             # A rollback was asked for while the commit was on its way, so that one kept the claim.
             self._progress.run = replace(self._progress.run, cancel="rollback")
@@ -98,7 +109,7 @@ class Conclusion:
         progress, parts = self._progress, self._parts
         run = outcome.run = progress.snapshot()
         records.put_run(self._log, run)
-        owed = [effect for hook in parts.hooks.all for effect in hook.ending(self._key, run, self._context)]
+        owed = [effect for hook in parts.hooks.all for effect in self._owed(hook, run)]
         effects = [*progress.effects, *(Effect(new_id(), kind, payload) for kind, payload in owed)]
         ending = Ending(changes, effects, time.time() + parts.settings.lease_seconds if effects else 0.0)
 
@@ -110,6 +121,15 @@ class Conclusion:
             return tombstone(ended) if spent else ended
 
         return update
+
+    def _owed(self, hook: RunHook, run: Run) -> list[tuple[str, bytes]]:
+        try:
+            return list(hook.ending(self._key, run, self._context))
+        except Exception:
+            if not self._is_last_resort:
+                raise
+            logger.exception("`%s` failed at the end of run %s.", type(hook).__name__, run.id)
+            return []
 
     async def _tidy(self, run: Run, thread: Thread) -> None:
         """Whatever fails here is done later, by whichever replica finds it due."""

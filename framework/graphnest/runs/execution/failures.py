@@ -1,12 +1,13 @@
 """An exception becomes a failure that can be stored and shown."""
 
+import json
 import logging
 import traceback
 
 from langgraph.errors import EmptyInputError, GraphRecursionError
 from pydantic import ValidationError
 
-from graphnest.context import RunContext, to_plain
+from graphnest.context import RunContext, to_json
 from graphnest.errors import GraphnestError, Invalid
 from graphnest.runs.state.run import Failure
 
@@ -28,7 +29,8 @@ def failure_of(error: BaseException, context: RunContext) -> Failure:
         return Failure(500, "run_failed", message or kind, kind, internal=True)
     if error.status >= 500:
         logger.warning("Run %s failed: %s", context.run_id, message)
-    return Failure(error.status, error.code, message, retry_after=error.retry_after, details=to_plain(error.details))
+    details = json.loads(context.secrets.scrub_json(to_json(error.details)))
+    return Failure(error.status, error.code, message, retry_after=error.retry_after, details=details)
 
 
 def rejected_input(error: ValidationError) -> Invalid:

@@ -14,6 +14,7 @@ from graphnest.graphs.graph import NO_TASK
 from graphnest.runs import conversation
 from graphnest.runs.entry import resume
 from graphnest.runs.entry.rights import check_input, messages_in
+from graphnest.runs.execution.breakpoints import is_of, reached_breakpoint
 from graphnest.runs.execution.mending import mend, migrate
 from graphnest.runs.execution.progress import Progress
 from graphnest.runs.state.run import Mark
@@ -37,9 +38,12 @@ class Opening:
 
     async def start(self, value: Any) -> Start:
         if self._run.attempts > 1:
-            state = await self._graph.state(self._latest)
-            if (state.metadata or {}).get("run_id") == self._run.id and not self._unanswered(state):
-                return Start(None, at_breakpoint=await self._at_breakpoint(state))
+            state = await self._graph.state(self._latest, subgraphs=True)
+            if not self._unanswered(state):
+                if await reached_breakpoint(self._graph.pregel, state, self._run):
+                    return Start(None, at_breakpoint=True)
+                if is_of(self._run, state):
+                    return Start(None)
         checkpoint_id = await self._fork()
         if self._run.is_command or value is None:
             await self._find_mark(checkpoint_id)
@@ -97,14 +101,6 @@ class Opening:
     def _unanswered(self, state: StateSnapshot) -> bool:
         return any(each.id in self._run.answers for each in state.interrupts)
 
-    async def _at_breakpoint(self, state: StateSnapshot) -> bool:
-        pregel, run = self._graph.pregel, self._run
-        if _names_any(run.interrupt_before or pregel.interrupt_before_nodes, state.next):
-            return True
-        if not (after := run.interrupt_after or pregel.interrupt_after_nodes) or not state.parent_config:
-            return False
-        return _names_any(after, (await pregel.aget_state(state.parent_config)).next)
-
     async def _find_mark(self, checkpoint_id: str | None) -> None:
         if self._run.mark is None and self._graph.has_messages:
             state = await self._graph.state(self._at(checkpoint_id))
@@ -115,7 +111,3 @@ class Opening:
 
     def _at(self, checkpoint_id: str | None) -> RunnableConfig:
         return config_of(self._progress.thread_id, checkpoint_id)
-
-
-def _names_any(breakpoints: Any, nodes: tuple[str, ...]) -> bool:
-    return any(node != "__start__" and (breakpoints == "*" or node in (breakpoints or ())) for node in nodes)

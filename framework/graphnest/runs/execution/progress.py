@@ -106,6 +106,7 @@ class Progress(Pen):
         if log.dirty or self.effects or self._claim.committing:
             # A cancelled node must not leave a commit half done.
             await asyncio.shield(self._start_commit())
+            self.check_open()  # A run that was stopped meanwhile has committed nothing.
 
     def close(self) -> None:
         super().close()

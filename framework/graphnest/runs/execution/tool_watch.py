@@ -1,6 +1,7 @@
 """Follows every LangChain tool call of a run, whichever node makes it."""
 
 import asyncio
+import json
 from typing import Any
 from uuid import UUID
 
@@ -8,6 +9,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
 
+from graphnest.context import to_json
 from graphnest.runs.execution.progress import Progress
 
 
@@ -40,4 +42,7 @@ class ToolWatch(BaseCallbackHandler):
 
     def _publish(self, event: dict[str, Any]) -> None:
         if self._progress.run.streaming.modes:
-            self._progress.context.publish("tool", event)
+            context = self._progress.context
+            context.publish(
+                "tool", json.loads(context.secrets.scrub_json(to_json(event))) if context.secrets else event
+            )

@@ -9,22 +9,26 @@ from pydantic import ValidationError
 from graphnest.context import Secrets, entered
 from graphnest.errors import Conflict
 from graphnest.runs.entry import resume
+from graphnest.runs.execution.claim import Claim
 from graphnest.runs.execution.failures import rejected_input
 from graphnest.runs.execution.opening import Opening
 from graphnest.runs.execution.parts import Parts
 from graphnest.runs.execution.progress import Progress
 from graphnest.runs.execution.turn import Turn
 from graphnest.runs.reply import Outcome
-from graphnest.runs.state.thread import Key, Thread
+from graphnest.runs.state.thread import Thread
 
 
 class Work:
     """Until `touched`, the run has changed nothing, and its failure leaves the thread as it was."""
 
-    def __init__(self, parts: Parts, key: Key, thread: Thread, progress: Progress, secrets: Mapping[str, str]) -> None:
+    def __init__(
+        self, parts: Parts, claim: Claim, thread: Thread, progress: Progress, secrets: Mapping[str, str]
+    ) -> None:
         self.touched = progress.run.attempts > 1
         self.turn: Turn | None = None
-        self._parts, self._key, self._thread, self._progress, self._secrets = parts, key, thread, progress, secrets
+        self._parts, self._claim, self._key = parts, claim, claim.key
+        self._thread, self._progress, self._secrets = thread, progress, secrets
 
     async def do(self) -> Outcome:
         parts, progress, context = self._parts, self._progress, self._progress.context
@@ -44,8 +48,12 @@ class Work:
         provided = await self._parts.secrets.secrets_for(run.caller)
         if provided or run.secret_names:
             context.secrets = Secrets({**provided, **self._secrets}, lost=run.secret_names)
+        await self._claim.patiently(self._load)
+
+    async def _load(self) -> None:
+        progress = self._progress
         await progress.log.load()
-        if run.attempts > 1:
+        if progress.run.attempts > 1:
             await progress.log.sweep(self._thread.epoch)
             await progress.restore()
 
@@ -53,7 +61,7 @@ class Work:
         parts, progress = self._parts, self._progress
         version = parts.versions[progress.run.version]
         graph = await version.graph_for(progress.context.settings)
-        value = await parts.inputs.get(self._key, progress.run)
+        value = await self._claim.patiently(lambda: parts.inputs.get(self._key, progress.run))
         await self._check_pause(value)
         start = await Opening(self._thread, progress, parts.versions, graph).start(value)
         turn = self.turn = Turn(progress, version, graph, parts.service.name, parts.settings.max_steps)

@@ -53,7 +53,8 @@ class Worker:
     @property
     def is_busy(self) -> bool:
         """A run is going here, or a caller is waiting here for one elsewhere."""
-        return bool(self.tasks) or any(time.monotonic() - each.polled_at < 1 for each in self._tickets.values())
+        waiting = (time.monotonic() - each.polled_at < 1 for each in self._tickets.values())
+        return bool(self.tasks or self._claiming) or any(waiting)
 
     def expect(self, key: Key, run: Run, secrets: Mapping[str, str] | None = None) -> Ticket:
         """A ticket that gets the run's attempts on this replica for as long as someone holds it."""
@@ -143,6 +144,7 @@ class Worker:
             return False
         if run.crashes >= APART_AFTER_CRASHES:
             self._apart = self._apart or key
+            self._starved |= self._apart != key
             return self._apart == key
         return True
 

@@ -62,7 +62,8 @@ class Outcomes:
             thread = await self._read(ticket)
             run = thread.queued(ticket.run.id) if thread else None
             if thread and run and self._worker.could_start(thread):
-                await self._worker.advance(key)
+                # A reader that goes away must not cut a claim short, which would hold the thread for a whole lease.
+                await asyncio.shield(self._worker.advance(key))
             yield thread, run
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), delay)
@@ -91,12 +92,12 @@ class Outcomes:
 
     async def _stored(self, ticket: Ticket, seen: Thread | None) -> Outcome | None:
         if seen is None:
-            raise NotFound("The run's thread is gone: it was erased, or never stored.", **_ids(ticket))
+            raise _lost_run() if ticket.attempt and ticket.attempt.vanished else _lost_thread(ticket)
         thread = await self._read(ticket, durable=True)
         if thread is None or thread.epoch < seen.epoch or thread.queued(ticket.run.id):
             return None
         if (run := await self.find(ticket.key, thread, ticket.run.id)) is None:
-            raise Unavailable("The database lost the run before it was acknowledged. Send it again.", retry_after=1)
+            raise _lost_run()
         return await self.rebuild(ticket.key, thread, run)
 
     async def _read(self, ticket: Ticket, *, durable: bool = False) -> Thread | None:
@@ -105,6 +106,14 @@ class Outcomes:
         except Unavailable as error:
             message = f"{error.message} The run may still finish."
             raise Unavailable(message, retry_after=error.retry_after or 1, **_ids(ticket)) from None
+
+
+def _lost_run() -> Unavailable:
+    return Unavailable("The database lost the run before it was acknowledged. Send it again.", retry_after=1)
+
+
+def _lost_thread(ticket: Ticket) -> NotFound:
+    return NotFound("The run's thread is gone: it was erased, or never stored.", **_ids(ticket))
 
 
 def _ids(ticket: Ticket) -> dict[str, Any]:

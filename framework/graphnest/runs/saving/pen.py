@@ -23,9 +23,12 @@ class Pen:
 
     @property
     def log(self) -> ThreadLog:
+        self.check_open()
+        return self._log
+
+    def check_open(self) -> None:
         if not self.open:
             raise Conflict("The run has stopped, and can no longer change its thread.", code="cancelled")
-        return self._log
 
     async def checkpointed(self, config: RunnableConfig, checkpoint: Checkpoint, tool_calls: bool) -> None:
         """Awaited after each checkpoint."""

@@ -45,11 +45,13 @@ class Replicas:
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
         self._loop_seen_at = time.monotonic()
+        self._renewed_at = time.time()
         self._trust_others_at = 0.0
 
     async def join(self, versions: list[str], on_lapse: Callable[[], None]) -> None:
-        """Take the lease and keep it from a thread. `on_lapse` is called on the loop if it ever ran out."""
+        """Take the lease and keep it from a thread. `on_lapse` is called on the loop if it may have run out."""
         self._versions, self._loop, self._on_lapse = versions, asyncio.get_running_loop(), on_lapse
+        self._renewed_at = time.time()
         await self._renew(self._handle)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="graphnest-lease", daemon=True)
         self._thread.start()
@@ -67,8 +69,11 @@ class Replicas:
                 await self._handle.delete(_PARTITION, self.id)
 
     async def is_alive(self, replica_id: str) -> bool:
-        """After an outage every lease looks expired, so the others get one lease's time to renew theirs."""
-        return await self._live(replica_id) is not None or time.time() < self._trust_others_at
+        """What kept this lease from being renewed, such as an election, may have kept the others' too.
+
+        So nobody is taken for dead until this one has been renewed on time for a whole lease.
+        """
+        return await self._live(replica_id) is not None or self._is_late() or time.time() < self._trust_others_at
 
     async def takes_runs(self, replica_id: str) -> bool:
         return (replica := await self._live(replica_id)) is not None and not replica.draining
@@ -91,30 +96,34 @@ class Replicas:
         await handle.put(_PARTITION, self.id, replica, revision=ANY)
 
     async def _keep(self) -> None:
-        renewed_at = time.time()
         while not self._stopped.wait(self._lease / 4):
             try:
                 async with self._storage.in_thread() as storage:
                     handle = storage.table(REPLICAS).of(Owner())
                     await self._forget_the_dead(handle)
                     while True:
-                        renewed_at = await self._beat(handle, renewed_at)
+                        await self._beat(handle)
                         if await asyncio.to_thread(self._stopped.wait, self._lease / 4):
                             return
             except Exception as error:
-                self._trust_others_at = time.time() + 2 * self._lease
                 logger.warning("The lease could not be renewed: %s", error)
 
-    async def _beat(self, handle: Handle[Replica], renewed_at: float) -> float:
+    async def _beat(self, handle: Handle[Replica]) -> None:
         stuck = time.monotonic() - self._loop_seen_at > self._stuck + self._lease / 4
         self._loop.call_soon_threadsafe(self._see_loop)
         if stuck:
             logger.error("The event loop has been blocked for over %g s. Other replicas take its runs.", self._stuck)
-            return renewed_at
+            return
+        sent_at = time.time()
         await self._renew(handle)
-        if time.time() - renewed_at > self._lease:
+        if self._is_late():
+            self._trust_others_at = time.time() + self._lease
             self._loop.call_soon_threadsafe(self._on_lapse)
-        return time.time()
+        self._renewed_at = sent_at
+
+    def _is_late(self) -> bool:
+        """Renewals are a quarter of a lease apart, so a delay that ended another's lease was at least this long."""
+        return time.time() - self._renewed_at > 0.75 * self._lease
 
     def _see_loop(self) -> None:
         self._loop_seen_at = time.monotonic()

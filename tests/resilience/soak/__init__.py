@@ -1,0 +1,1 @@
+"""Turns on many threads while replicas and the database fail, and the check of what was stored."""

@@ -1,0 +1,96 @@
+"""One soak: waves of turns, with a fault in the middle of each."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+
+import httpx
+
+from tests.resilience.soak import checker, faults
+from tests.resilience.soak.turns import KINDS, Turn, take
+from tests.support.mongo import ReplicaSet
+from tests.support.processes import ServiceProcess
+from tests.support.waiting import eventually
+
+_WAVE_SECONDS = 1.5
+_THREADS_PER_WAVE = 10
+
+
+@dataclass
+class Soak:
+    """The seed fixes the turns, the faults and their victims. The timing is the machine's."""
+
+    database_url: str
+    database: ReplicaSet | None = None
+    turns: int = 2000
+    threads: int = 100
+    waves: int = 50
+    seed: int = 1
+    kinds_of_fault: Sequence[Callable] = faults.ALL
+    fenced: bool = True
+
+    sent: list[Turn] = field(default_factory=list)
+    struck: Counter = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
+    takeovers: int = 0
+    logs: str = ""
+
+    async def run(self) -> None:
+        target = f"tests.resilience.soak.service:{'Soak' if self.fenced else 'Unfenced'}"
+        env = {"GRAPHNEST_LEASE_SECONDS": faults.LEASE_SECONDS, "GRAPHNEST_DRAIN_SECONDS": 0.3}
+        self._dice = random.Random(self.seed)
+        async with AsyncExitStack() as stack:
+            replicas = [ServiceProcess(target, database_url=self.database_url, env=env) for _ in range(3)]
+            self._replicas = [await stack.enter_async_context(replica) for replica in replicas]
+            client = httpx.AsyncClient(timeout=5, verify=False, trust_env=False, limits=httpx.Limits())
+            self._client = await stack.enter_async_context(client)
+            await self._storm()
+            await self._check()
+            self.takeovers, self.logs = faults.takeovers(replicas), "".join(replica.log for replica in replicas)
+
+    async def _storm(self) -> None:
+        dice, upcoming = self._dice, []
+        async with asyncio.TaskGroup() as clients:
+            for wave in range(self.waves):
+                for turn in self._wave(wave):
+                    clients.create_task(self._take(turn, after=dice.uniform(0, _WAVE_SECONDS)))
+                upcoming = upcoming or dice.sample(self.kinds_of_fault, len(self.kinds_of_fault))
+                fault, began = upcoming.pop(), time.monotonic()
+                await asyncio.sleep(dice.uniform(0.3, 0.6) * _WAVE_SECONDS)
+                self.struck[fault.__name__] += await fault(dice.choice(self._replicas), self._replicas, self.database)
+                await asyncio.sleep(began + _WAVE_SECONDS - time.monotonic())
+
+    def _wave(self, wave: int) -> list[Turn]:
+        """Each wave has a few threads, so that turns meet on them."""
+        numbers = range(wave * self.turns // self.waves, (wave + 1) * self.turns // self.waves)
+        threads = [f"t{(wave * _THREADS_PER_WAVE + number % _THREADS_PER_WAVE) % self.threads}" for number in numbers]
+        return [Turn(thread, f"m{n}", self._dice.choice(KINDS)) for n, thread in zip(numbers, threads, strict=True)]
+
+    async def _take(self, turn: Turn, after: float) -> None:
+        await asyncio.sleep(after)
+        self.sent.append(turn)
+        await take(turn, self._client, [replica.url for replica in self._replicas])
+
+    async def _check(self) -> None:
+        for thread in sorted({turn.thread for turn in self.sent}):
+            found = await self._at_rest(thread)
+            if found["status"] != "idle":
+                self.problems.append(f"stuck: thread {thread} is {found['status']}")
+            stored = [message["content"] for message in (found.get("values") or {}).get("messages", ())]
+            self.problems += checker.problems([turn for turn in self.sent if turn.thread == thread], stored)
+
+    async def _at_rest(self, thread: str) -> dict:
+        found = {}
+
+        async def rests():
+            response = await self._replicas[0].client.get(f"/threads/{thread}")
+            found.update(response.json() if response.is_success else {"status": f"unreadable ({response.text})"})
+            return found["status"] != "busy"
+
+        with suppress(AssertionError):
+            await eventually(rests, 30, 0.1)
+        return found
