@@ -195,6 +195,37 @@ async def test_a_restarted_node_replays_its_calls_for_free(model_server):
             assert (await model.ainvoke("a")).text == "For c."
 
 
+async def test_the_answer_to_a_second_try_is_what_a_restart_replays(model_server):
+    model_server.script(HttpError(400), "Second try.")
+    store = MemoryJournal()
+    async with chat_model(model_server) as model:
+        for _ in range(2):
+            with in_run(journal=Journal(store)) as run:
+                assert (await model.with_retry(wait_exponential_jitter=False).ainvoke("Hi")).text == "Second try."
+                run.journal.flush()
+
+
+async def test_calls_that_only_the_stock_wrappers_can_make_take_their_path(model_server):
+    said = {"type": "output_text", "text": "Responded.", "annotations": []}
+    output = [{"type": "message", "id": "msg_1", "role": "assistant", "content": [said]}]
+    response = Raw([json.dumps({"id": "resp_1", "status": "completed", "output": output}).encode()], "application/json")
+    model_server.script(HttpError(429), response, "In beta.")
+    async with chat_model(model_server, options={"use_responses_api": True}) as model:
+        assert (await model.ainvoke("Hi")).text == "Responded."
+    async with chat_model(model_server, "anthropic", options={"betas": ["new"]}) as model:
+        with in_run(streaming=True) as run:
+            assert (await model.ainvoke("Hi")).text == streamed_text(run) == "In beta."
+    assert model_server.requests[-1].headers["anthropic-beta"] == "new"
+
+
+async def test_create_agent_gets_structured_output_from_a_model_that_has_a_json_mode(model_server):
+    model_server.script(call("refund", amount=5), '{"amount": 5}')
+    async with chat_model(model_server, model="gpt-4o") as model:
+        state = await create_agent(model, [refund], response_format=Order).ainvoke({"messages": ["Refund 5."]})
+    assert state["structured_response"] == Order(amount=5)
+    assert model_server.requests[0].body["response_format"]["type"] == "json_schema"
+
+
 async def test_a_nodes_retry_policy_adds_no_second_retry_layer(model_server):
     model_server.respond = lambda request: HttpError(401)
 

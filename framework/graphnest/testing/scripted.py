@@ -1,6 +1,5 @@
 """A chat model that says what a test tells it to."""
 
-import asyncio
 import inspect
 import json
 from collections import deque
@@ -103,7 +102,7 @@ class ScriptedModel(ChatModel):
                 return model
 
             async def _prepare(self) -> None:
-                model.chain, model.loop = _chain(model.script, self._factory.budget), asyncio.get_running_loop()
+                model.chain = _chain(model.script, self._factory.budget)
 
         return Provider(ModelInitializer, use_class=ScriptedInitializer)
 

@@ -24,7 +24,7 @@ class ModelServer:
     """Each POST takes the next scripted reply; when there is none, a chat takes `respond(request)`.
 
     A reply is a string, a `ToolCall`, a `Reply`, an `HttpError`, a `Raw`, or a function (async or not) from the
-    `Request` to one of those. Embeddings and rerank only take an `HttpError` or a `Raw` from the script.
+    `Request` to one of those. Embeddings, rerank and `/responses` only take an `HttpError` or a `Raw`.
     `url` is the base URL for OpenAI and rerank clients, and `root` the one for Anthropic's.
     """
 
@@ -99,6 +99,8 @@ class ModelServer:
             return _error(HttpError(400, problem, "invalid_request_error"))
         if http.path.endswith(("/embeddings", "/rerank")):
             return await self._retrieve(http, request)
+        if http.path.endswith("/responses"):
+            return await _verbatim(http, self._script.popleft())
         if http.path.endswith(("/chat/completions", "/messages")):
             return await self._chat(http, request)
         return _error(HttpError(404, f"No route {http.path}."))

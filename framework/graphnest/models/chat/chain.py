@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,11 +36,18 @@ class Chain:
         if (run := run_if_any()) is None:
             return await _Call(messages, options, listen).through(self.links)
         name = self.links[0].route.endpoint.model_id
-        entry = run.journal.entry("model", name, partial(_identity, messages, options), redo_on_retry=True)
+        task = run.journal.task()
+        entry = task.entry("model", name, partial(_identity, messages, options), redo_on_retry=True)
         if entry.replayed:
             run.tokens.mute(entry.value.id)
             return _copy(entry.value)
-        message = await _Call(messages, options, listen).through(self.links)
+        try:
+            message = await _Call(messages, options, listen).through(self.links)
+        except BaseException:
+            # If the node asks again, that answer must be the first one that a restart finds.
+            with suppress(ValueError):
+                task.unkeyed.remove(entry)
+            raise
         entry.record_lazily(_copy(message))
         return message
 
