@@ -76,7 +76,7 @@ class RunContext:
     locals: dict[object, Any] = field(default_factory=dict)
     """What a feature keeps for this attempt, under a key of its own."""
     tokens: Tokens = field(init=False)
-    _loop: asyncio.AbstractEventLoop = field(init=False, default_factory=asyncio.get_running_loop)
+    loop: asyncio.AbstractEventLoop = field(init=False, default_factory=asyncio.get_running_loop)
 
     def __post_init__(self) -> None:
         self.tokens = Tokens(self.events)
@@ -152,10 +152,10 @@ class RunContext:
     def publish(self, kind: str, data: Any) -> None:
         """Send an event to the run's readers, from any thread."""
         event = Event(kind, to_json(data))
-        if asyncio._get_running_loop() is self._loop:
+        if asyncio._get_running_loop() is self.loop:
             self.events.publish(event)
         else:
-            self._loop.call_soon_threadsafe(self.events.publish, event)
+            self.loop.call_soon_threadsafe(self.events.publish, event)
 
     async def commit(self) -> None:
         """Store all that the run has done so far, the journal included. It raises if the thread was taken over."""

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
-_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+_OPTIONS = orjson.OPT_NON_STR_KEYS
 
 
 def to_json(value: Any, *, sort_keys: bool = False) -> bytes:
@@ -48,4 +48,5 @@ def _plain(value: Any) -> Any:
         return {"error": type(value).__name__, "message": str(value)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return str(value)
+    # orjson's own option for NumPy values would import NumPy.
+    return value.tolist() if type(value).__module__ == "numpy" else str(value)

@@ -34,7 +34,7 @@ def iterate(items: AsyncGenerator[T], loop: Loop | None) -> Iterator[T]:
 
 def _home(loop: Loop | None) -> Loop | None:
     run = run_if_any()
-    return run._loop if run else loop
+    return run.loop if run else loop
 
 
 async def _all(items: AsyncGenerator[T]) -> list[T]:
