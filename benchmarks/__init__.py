@@ -1,0 +1,1 @@
+"""graphnest against its peers. Start with `python -m benchmarks --help`."""

@@ -1,0 +1,74 @@
+"""The baseline: FastAPI, LangGraph at its default durability, `MongoDBSaver` and `ChatOpenAI`, with no more."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from secrets import compare_digest
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException
+from fastapi.responses import StreamingResponse
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.mongodb import MongoDBSaver
+from pydantic import BaseModel
+
+from benchmarks.apps.setup import Setup
+from benchmarks.apps.stock import stock_graph
+
+
+class Turn(BaseModel):
+    thread_id: str
+    message: str
+
+    def arguments(self) -> tuple[dict[str, Any], RunnableConfig]:
+        return {"messages": [HumanMessage(self.message)]}, {"configurable": {"thread_id": self.thread_id}}
+
+
+class Reply(BaseModel):
+    text: str
+
+
+def create_app(setup: Setup) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with MongoDBSaver.from_conn_string(setup.database_url, setup.database) as saver:
+            async with stock_graph(setup) as graph:
+                app.state.graph = graph.compile(saver)
+                yield
+
+    async def check_key(x_api_key: Annotated[str, Header()] = "") -> None:
+        if not compare_digest(x_api_key, setup.api_key):
+            raise HTTPException(401)
+
+    app, turns = FastAPI(lifespan=lifespan), APIRouter(dependencies=[Depends(check_key)])
+
+    @app.get("/ready")
+    async def ready() -> None: ...
+
+    @turns.post("/generate")
+    async def generate(turn: Turn) -> Reply:
+        state = await app.state.graph.ainvoke(*turn.arguments())
+        return Reply(text=state["messages"][-1].content)
+
+    @turns.post("/stream")
+    async def stream(turn: Turn) -> StreamingResponse:
+        return StreamingResponse(_events(app.state.graph, turn), media_type="text/event-stream")
+
+    app.include_router(turns)
+    return app
+
+
+async def _events(graph: Any, turn: Turn) -> AsyncIterator[str]:
+    tokens = []
+    async for chunk, _ in graph.astream(*turn.arguments(), stream_mode="messages"):
+        if chunk.content:
+            tokens.append(chunk.content)
+            yield f"event: token\ndata: {json.dumps({'text': chunk.content})}\n\n"
+    yield f"event: final\ndata: {json.dumps({'text': ''.join(tokens)})}\n\n"
+
+
+if __name__ == "__main__":
+    given = Setup.given()
+    uvicorn.run(create_app(given), port=given.port, loop="uvloop", access_log=False, timeout_keep_alive=600)

@@ -1,0 +1,43 @@
+"""What a contestant's process is told. Peers import this in their own environments, so it needs no library."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from typing import Literal, Self, TypeAlias
+
+GraphName: TypeAlias = Literal["one-node", "ten-node", "chat", "tools"]
+NODES = {"one-node": 1, "ten-node": 10}
+"""The graphs that call no model, and their lengths."""
+NAME = "bench"
+MODEL = "gpt-4o"
+_VARIABLE = "BENCHMARK_SETUP"
+
+
+@dataclass(frozen=True)
+class Setup:
+    graph: GraphName
+    port: int
+    api_key: str
+    database_url: str
+    database: str
+    upstream_url: str
+
+    @property
+    def model_url(self) -> str:
+        return f"{self.upstream_url}/v1"
+
+    @property
+    def mcp_url(self) -> str:
+        return f"{self.upstream_url}/mcp"
+
+    def variables(self) -> dict[str, str]:
+        return {_VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def given(cls) -> Self:
+        return cls(**json.loads(os.environ[_VARIABLE]))
+
+
+def echo(message: str, turn: int, steps: int) -> str:
+    """The answer of a graph that calls no model. It shows that the thread was loaded, and that every node ran."""
+    return f"Turn {turn}, after {steps} steps: {message}"

@@ -1,0 +1,1 @@
+"""The clients. They check every answer."""

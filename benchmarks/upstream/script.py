@@ -1,0 +1,76 @@
+"""What the model and the tool say. The clients work it out too, to check each answer.
+
+An answer follows from all that was said on the thread, and from the tools' results. So no two answers are alike, and a
+server that loses, reorders or cuts any message gets a wrong one.
+"""
+
+import re
+import zlib
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pydoc_data.topics import topics
+from random import Random
+from typing import Self
+
+TOOL = "look_up"
+TOOL_CALLS = 3
+_WORD = re.compile(r"[A-Za-z][a-z]*[.,;:]?")
+_PROMPT = re.compile(r"Answer in (\d+) words, (\d+) ms apart\.")
+_RESULT_WORDS = 30
+
+
+@dataclass(frozen=True)
+class Wish:
+    """How long and how fast an answer is. The user's message says so. Each word is one token."""
+
+    words: int
+    pace_ms: int = 0
+
+    def __str__(self) -> str:
+        return f"Answer in {self.words} words, {self.pace_ms} ms apart."
+
+    @classmethod
+    def read(cls, message: str) -> Self:
+        if (found := _PROMPT.match(message)) is None:
+            raise ValueError(f"The message does not say how to answer: {message[:80]!r}")
+        return cls(int(found[1]), int(found[2]))
+
+
+def digest(texts: Iterable[str], start: int = 0) -> int:
+    for text in texts:
+        start = zlib.crc32(text.encode(), start)
+    return start
+
+
+def prose(seed: int, length: int) -> list[str]:
+    """Words that follow each other as they do in Python's reference manual, so they compress much as English does."""
+    followers, word, words = _followers(), "The", []
+    for draw in array("H", Random(seed).randbytes(2 * length)):
+        choices = followers[word]
+        word = choices[draw % len(choices)]
+        words.append(word)
+    return words
+
+
+def tool_keys(history: int) -> list[int]:
+    """The argument of each call that the model makes after this history."""
+    return [history + number for number in range(TOOL_CALLS)]
+
+
+def tool_result(key: int) -> str:
+    return " ".join(prose(key, _RESULT_WORDS))
+
+
+def answer(history: int, results: Iterable[str], wish: Wish) -> list[str]:
+    return prose(digest(sorted(results), history), wish.words)
+
+
+@cache
+def _followers() -> dict[str, list[str]]:
+    words = [word for text in sorted(topics.values()) for word in text.split() if _WORD.fullmatch(word)]
+    followers: dict[str, list[str]] = {}
+    for word, following in zip(words, [*words[1:], words[0]], strict=True):
+        followers.setdefault(word, []).append(following)
+    return followers
