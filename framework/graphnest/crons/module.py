@@ -1,5 +1,8 @@
+from graphnest.crons.crons import Crons
+from graphnest.crons.ticker import Ticker
 from graphnest.di import module
 
 
-@module()
-class CronsModule: ...
+@module(providers=[Crons, Ticker], exports=[Crons], is_global=True)
+class CronsModule:
+    """Runs on a schedule."""

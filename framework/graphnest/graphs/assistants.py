@@ -1,15 +1,25 @@
 """Assistants: a saved version plus settings, shared within a tenant."""
 
+import time
 import uuid
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from graphnest.config import ServiceInfo
-from graphnest.context import Caller, Owner
-from graphnest.errors import NotFound
-from graphnest.storage import Collection, Index, Storage
+from graphnest.context import Caller, Owner, to_json
+from graphnest.context.caller import ASSISTANTS_WRITE
+from graphnest.errors import Conflict, Invalid, NotFound, TooLarge
+from graphnest.graphs.paging import Page, contains, walk
+from graphnest.graphs.settings import merged, validated
+from graphnest.graphs.version import Version
+from graphnest.graphs.versions import Versions
+from graphnest.storage import ANY, Collection, Handle, Index, Stale, Storage, Stored
 
+MAX_ASSISTANTS = 10_000
+MAX_ASSISTANT_BYTES = 1 << 20
 # The namespace that LangGraph's servers derive a graph's default assistant id from, so that saved ids keep working.
 _GRAPH_NAMESPACE = uuid.UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
 
@@ -24,24 +34,168 @@ class Assistant(msgspec.Struct, frozen=True, omit_defaults=True):
     context: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
     version: int = 1
+    newest: int = 1
+    """The highest `version` so far. It is above the current one after a step back."""
     created_at: float = 0.0
     updated_at: float = 0.0
 
+    @property
+    def graph_version(self) -> Any:
+        return self.config.get("configurable", {}).get("graph_version")
 
-ASSISTANTS = Collection(
-    "assistants", Assistant, (Index("created", order=lambda it: f"{it.created_at:018.6f}"),), threaded=False
-)
+    @property
+    def graph_settings(self) -> Any:
+        return self.config.get("configurable", {}).get("graph_settings") or {}
+
+    @property
+    def lineage(self) -> str:
+        """What this assistant's versions share, and those of a deleted one of the same id do not."""
+        return f"{self.id}/{self.created_at!r}"
+
+
+_BY_CREATION = Index[Assistant]("created", order=lambda it: f"{it.created_at:018.6f}")
+_BY_LINEAGE = Index[Assistant]("lineage", lambda it: [it.lineage], lambda it: f"{it.version:010d}")
+ASSISTANTS = Collection("assistants", Assistant, (_BY_CREATION,), threaded=False)
+REVISIONS = Collection("assistant_versions", Assistant, (_BY_LINEAGE,), threaded=False)
+
+
+def reads_settings(caller: Caller) -> bool:
+    """Whether the caller may see what assistants save: their config and context."""
+    return caller.may(ASSISTANTS_WRITE)
 
 
 class Assistants:
-    def __init__(self, storage: Storage, service: ServiceInfo) -> None:
-        self._table = storage.table(ASSISTANTS)
-        self.default = Assistant(str(uuid.uuid5(_GRAPH_NAMESPACE, service.name)), name=service.name)
+    """A version is archived before it is replaced, so no crash can lose one."""
+
+    def __init__(self, storage: Storage, service: ServiceInfo, versions: Versions) -> None:
+        self._table, self._archive, self._versions = storage.table(ASSISTANTS), storage.table(REVISIONS), versions
+        default_id = str(uuid.uuid5(_GRAPH_NAMESPACE, service.name))
+        self.default = Assistant(default_id, name=service.name, metadata={"created_by": "system"})
 
     async def get(self, caller: Caller, assistant_id: str | None) -> Assistant:
         """The tenant's assistant of that id. No id, or the service's name, means the default one."""
-        if not assistant_id or assistant_id in (self.default.id, self.default.name):
+        if not assistant_id or self._is_default(assistant_id):
             return self.default
-        if (stored := await self._table.of(Owner(caller.tenant_id)).get(assistant_id)) is None:
+        return (await self._stored(caller, assistant_id)).value
+
+    async def create(self, caller: Caller, fields: Mapping[str, Any], *, exist_ok: bool = False) -> Assistant:
+        caller.require(ASSISTANTS_WRITE, "Creating an assistant")
+        now, handle = time.time(), self._of(caller)
+        new = self._checked(Assistant(**{"id": str(uuid.uuid4()), **fields}, created_at=now, updated_at=now))
+        if await handle.count(_BY_CREATION) >= MAX_ASSISTANTS:
+            raise Conflict(f"A tenant may have {MAX_ASSISTANTS} assistants.", code="too_many_assistants")
+        stored = None if self._is_default(new.id) else await handle.update(new.id, "", lambda old: None if old else new)
+        found = stored.value if stored else self.default
+        if found is not new and not exist_ok:
+            raise Conflict(f"The assistant `{new.id}` already exists.", code="assistant_exists")
+        return found
+
+    async def update(self, caller: Caller, assistant_id: str, fields: Mapping[str, Any]) -> Assistant:
+        """Save a new version. `metadata` is merged by key, and any other field is replaced."""
+
+        def edited(old: Assistant) -> Assistant:
+            metadata, number = {**old.metadata, **fields.get("metadata", {})}, old.newest + 1
+            changes = {**fields, "metadata": metadata, "version": number, "newest": number, "updated_at": time.time()}
+            return self._checked(replace(old, **changes))
+
+        return await self._replace(caller, assistant_id, edited)
+
+    async def set_latest(self, caller: Caller, assistant_id: str, version: int) -> Assistant:
+        """Make a saved version the one that runs get."""
+        current = (await self._writable(caller, assistant_id)).value
+        if current.version == version:
+            return current
+        if (saved := await self._archive.of(_tenant(caller)).get(current.lineage, str(version))) is None:
+            raise NotFound(f"The assistant has no version {version}.")
+        chosen = self._checked(saved.value)
+        return await self._replace(caller, assistant_id, lambda old: replace(chosen, newest=old.newest))
+
+    async def delete(self, caller: Caller, assistant_id: str) -> None:
+        assistant = (await self._writable(caller, assistant_id)).value
+        await self._of(caller).delete(assistant_id)
+        await self._archive.of(_tenant(caller)).delete_range(assistant.lineage)
+
+    async def search(
+        self, caller: Caller, page: Page, *, name: str = "", metadata: Mapping[str, Any] | None = None
+    ) -> tuple[list[Assistant], int]:
+        """A page of the assistants whose name holds `name`, in any case, and the number of them all."""
+        found = (
+            each
+            async for each in self._all(caller)
+            if name.casefold() in each.name.casefold() and contains(each.metadata, metadata or {})
+        )
+        field = {"assistant_id": "id", "graph_id": "created_at"}.get(page.sort_by, page.sort_by)
+        return await page.sort(found, lambda each: (getattr(each, field), each.id))
+
+    async def history(
+        self, caller: Caller, assistant_id: str, page: Page, metadata: Mapping[str, Any]
+    ) -> list[Assistant]:
+        """The saved versions, newest first."""
+        versions = self._lineage(caller, await self.get(caller, assistant_id))
+        return await page.cut(each async for each in versions if contains(each.metadata, metadata))
+
+    def check_settings(self, selector: Any, layers: list[Any]) -> None:
+        """Refuse settings that a version which could get them would refuse. A request may still add required ones."""
+        if not isinstance(selector, str | None) or not all(isinstance(layer, Mapping) for layer in layers):
+            raise Invalid("`graph_version` must be text, and `graph_settings` an object.")
+        for label in [selector] if selector else self._versions.weights or [None]:
+            _check_layers(self._versions.find(label), layers)
+
+    async def _replace(self, caller: Caller, assistant_id: str, change: Callable[[Assistant], Assistant]) -> Assistant:
+        for _ in range(32):
+            stored = await self._writable(caller, assistant_id)
+            old, new = stored.value, change(stored.value)
+            await self._archive.of(_tenant(caller)).put(old.lineage, str(old.version), old, revision=ANY)
+            try:
+                await self._of(caller).put(assistant_id, "", new, revision=stored.revision)
+            except Stale:
+                continue
+            return new
+        raise Conflict("The assistant is changing too fast. Try again.")
+
+    async def _all(self, caller: Caller) -> AsyncIterator[Assistant]:
+        yield self.default
+        async for stored in walk(self._of(caller), _BY_CREATION):
+            yield stored.value
+
+    async def _lineage(self, caller: Caller, current: Assistant) -> AsyncIterator[Assistant]:
+        is_newest = current.version == current.newest
+        if is_newest:
+            yield current
+        async for stored in walk(self._archive.of(_tenant(caller)), _BY_LINEAGE, current.lineage, reverse=True):
+            if not (is_newest and stored.value.version == current.version):
+                yield stored.value
+
+    async def _writable(self, caller: Caller, assistant_id: str) -> Stored[Assistant]:
+        caller.require(ASSISTANTS_WRITE, "Changing an assistant")
+        if self._is_default(assistant_id):
+            raise Conflict("The default assistant follows `config/`, and cannot be changed. Create another one.")
+        return await self._stored(caller, assistant_id)
+
+    async def _stored(self, caller: Caller, assistant_id: str) -> Stored[Assistant]:
+        if (stored := await self._of(caller).get(assistant_id)) is None:
             raise NotFound(f"There is no assistant `{assistant_id[:80]}`. The default one is `{self.default.name}`.")
-        return stored.value
+        return stored
+
+    def _checked(self, assistant: Assistant) -> Assistant:
+        if len(to_json(asdict(assistant))) > MAX_ASSISTANT_BYTES:
+            raise TooLarge(f"An assistant may have {MAX_ASSISTANT_BYTES >> 20} MB.")
+        self.check_settings(assistant.graph_version, [assistant.graph_settings])
+        return assistant
+
+    def _is_default(self, assistant_id: str) -> bool:
+        return assistant_id in (self.default.id, self.default.name)
+
+    def _of(self, caller: Caller) -> Handle[Assistant]:
+        return self._table.of(_tenant(caller))
+
+
+def _tenant(caller: Caller) -> Owner:
+    return Owner(caller.tenant_id)
+
+
+def _check_layers(version: Version, layers: list[Any]) -> None:
+    values = version.configured
+    for layer in layers:
+        values = merged(values, layer, version.settings_class)
+    validated(version.settings_class, values, partial=True)

@@ -1,11 +1,13 @@
 """Runs, as every protocol uses them."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from typing import Any
 
-from graphnest.context import Caller
+from graphnest.context import Caller, Owner
 from graphnest.errors import Conflict, NotFound
 from graphnest.graphs import Versions
+from graphnest.graphs.paging import walk
 from graphnest.runs.entry.admission import Admission
 from graphnest.runs.entry.request import RunRequest
 from graphnest.runs.execution.recorder import Batch, Position
@@ -19,7 +21,7 @@ from graphnest.runs.saving.access import LogAccess
 from graphnest.runs.state import records
 from graphnest.runs.state.run import CancelAction, Run
 from graphnest.runs.state.store import ThreadStore, existing
-from graphnest.runs.state.thread import Key, Thread
+from graphnest.runs.state.thread import BY_CREATION, BY_LOAD, HIDDEN, Key, Thread
 
 
 class Runs:
@@ -95,6 +97,36 @@ class Runs:
             return thread.cancelling([run_id], action)
 
         await self._worker.change(key, mark)
+
+    async def cancel_many(self, key: Key, wanted: Callable[[Run], bool], action: CancelAction = "interrupt") -> int:
+        """Cancel, in one write, the thread's unfinished runs that are `wanted`, and return their number."""
+        if action == "rollback":
+            self._versions.require_own_saver("A rollback")
+        chosen: list[str] = []
+
+        async def mark(current: Thread | None) -> Thread | None:
+            thread = existing(current, key)
+            chosen[:] = [run.id for run in thread.queue if wanted(run)]
+            return thread.cancelling(chosen, action) if chosen else None
+
+        await self._worker.change(key, mark)
+        return len(chosen)
+
+    async def cancel_owned(self, owner: Owner, wanted: Callable[[Run], bool], action: CancelAction) -> int:
+        """`cancel_many` on every thread of an owner."""
+        table, count = self._threads.table, 0
+        own = table.of(owner)
+        # A thread whose runs are all delayed is not busy, and only the service's own index lists it.
+        lists = (
+            walk(own, BY_CREATION, "status:busy"),
+            walk(own, BY_CREATION, HIDDEN),
+            walk(table.system, BY_LOAD, "queued"),
+        )
+        ids = {row.partition for rows in lists async for row in rows if row.owner == owner and row.value.queue}
+        for thread_id in ids:
+            with suppress(NotFound):
+                count += await self.cancel_many(Key(owner, thread_id), wanted, action)
+        return count
 
     async def delete(self, key: Key, run_id: str) -> None:
         """Remove an ended run's record. What the run did to the thread stays."""

@@ -1,5 +1,34 @@
 from graphnest.di import module
+from graphnest.http.langgraph.assistants import AssistantsController
+from graphnest.http.langgraph.crons import CronsController
+from graphnest.http.langgraph.graphs import GraphsController
+from graphnest.http.langgraph.info import InfoController
+from graphnest.http.langgraph.run_records import RunRecordsController
+from graphnest.http.langgraph.runs import RunsController
+from graphnest.http.langgraph.states import StatesController
+from graphnest.http.langgraph.streaming.streams import ApiStreams
+from graphnest.http.langgraph.threads import ThreadsController
+from graphnest.http.langgraph.waiting import Waiting
+from graphnest.runs.edits import ThreadEdits
+from graphnest.runs.search import ThreadSearch
+from graphnest.runs.watch import ThreadWatch
 
 
-@module()
-class LangGraphApiModule: ...
+@module(
+    providers=[ApiStreams, Waiting, ThreadEdits, ThreadSearch, ThreadWatch],
+    exports=[ThreadEdits, ThreadSearch],
+    is_global=True,
+    # Routes are tried in this order, and a thread's id may hold `/`: those that end in the id come last.
+    controllers=[
+        RunsController,
+        RunRecordsController,
+        StatesController,
+        CronsController,
+        ThreadsController,
+        AssistantsController,
+        GraphsController,
+        InfoController,
+    ],
+)
+class LangGraphApiModule:
+    """The LangGraph Agent Server API."""

@@ -2,22 +2,25 @@
 
 import copy
 from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing
-from typing import Any, cast
+from contextlib import aclosing, nullcontext
+from typing import Any, cast, get_args
+from uuid import UUID
 
 import msgspec
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Interrupt
+from langgraph.types import Interrupt, StreamMode
 
 from graphnest.context import Event, to_json, to_plain
 from graphnest.graphs import Graph, Version, config_of
 from graphnest.runs.entry.rights import own_keys
+from graphnest.runs.execution.lifecycle import Lifecycle
 from graphnest.runs.execution.opening import Start
 from graphnest.runs.execution.progress import Progress
 from graphnest.runs.execution.tool_watch import ToolWatch
 from graphnest.runs.reply import Outcome
 
 INTERRUPT = "__interrupt__"
+_GRAPH_MODES = frozenset(get_args(StreamMode))
 
 
 class Turn:
@@ -53,26 +56,34 @@ class Turn:
 
     async def _stream(self, start: Start) -> None:
         run, shown = self._run, self._run.streaming
+        lifecycle = Lifecycle(self._publish) if "lifecycle" in shown.modes else None
+        nested = shown.subgraphs or lifecycle is not None
         options: dict[str, Any] = {
             "context": None if run.spec.context is None else copy.deepcopy(run.spec.context),
-            "stream_mode": list({"values", "updates", *shown.modes} - {"events"}),
+            "stream_mode": list({"values", "updates", *shown.modes, *(("tasks",) if lifecycle else ())} & _GRAPH_MODES),
             "interrupt_before": run.interrupt_before,
             "interrupt_after": run.interrupt_after,
             "durability": "sync",
             "control": self._progress.control,
-            "subgraphs": shown.subgraphs,
+            "subgraphs": nested,
         }
         stream = self._with_events if "events" in shown.modes else self.graph.pregel.astream
-        async with aclosing(cast(Any, stream(start.input, self._config(start), **options))) as parts:
-            async for part in parts:
-                self._take(*(part if shown.subgraphs else ((), *part)))
+        with lifecycle or nullcontext():
+            async with aclosing(cast(Any, stream(start.input, self._config(start), **options))) as parts:
+                async for part in parts:
+                    namespace, mode, data = part if nested else ((), *part)
+                    if lifecycle:
+                        lifecycle.see(namespace, mode, data)
+                    if shown.subgraphs or not namespace:
+                        self._take(namespace, mode, data)
 
     async def _with_events(self, input: Any, config: RunnableConfig, **options: Any) -> AsyncIterator[Any]:
+        config = {**config, "run_name": self._service, "run_id": UUID(self._run.id)}
         async for event in self.graph.pregel.astream_events(input, config, version="v2", **options):
             if event["event"] == "on_chain_stream" and not event["parent_ids"]:
                 yield event["data"]["chunk"]
             elif "langsmith:hidden" not in event.get("tags", ()):
-                self._context.events.publish(Event("events", to_json(event)))
+                self._publish((), "events", event)
 
     def _take(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         if mode == "messages":
@@ -84,8 +95,10 @@ class Turn:
         elif not namespace and mode == "values" and not (isinstance(data, dict) and INTERRUPT in data):
             self.values = data
         if mode in self._run.streaming.modes:
-            encoded = self._context.secrets.scrub_json(to_json(_public(data) if mode in _WITH_CONFIG else data))
-            self._context.events.publish(Event(mode, encoded, namespace=namespace))
+            self._publish(namespace, mode, _public(data) if mode in _WITH_CONFIG else data)
+
+    def _publish(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
+        self._context.events.publish(Event(mode, self._context.secrets.scrub_json(to_json(data)), namespace=namespace))
 
     def _config(self, start: Start) -> RunnableConfig:
         run, context, spec = self._run, self._context, self._run.spec

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from langgraph.types import PregelTask, StateSnapshot
 from msgspec.structs import replace
 
 from graphnest.context import Caller, Event, to_json
@@ -11,12 +12,17 @@ from graphnest.context.caller import STATE_WRITE
 from graphnest.graphs import Graph
 
 _FOR_EVERYONE = frozenset({"token", "messages", "tool", "custom", "reset", "gap"})
+_PLACE_KEYS = (
+    *("source", "step", "parents", "run_id", "thread_id", "assistant_id", "graph_id", "checkpoint_ns"),
+    *("langgraph_step", "langgraph_node", "langgraph_checkpoint_ns"),
+)
 
 
 class View:
     """A graph's state as one caller may see it."""
 
     def __init__(self, caller: Caller, graph: Graph) -> None:
+        self._caller = caller
         self.is_whole = caller.may(STATE_WRITE)
         self._has_state = graph.has_state
         self._keys = {"messages", "__interrupt__", *(graph.output_keys or ())}
@@ -25,6 +31,33 @@ class View:
         if self.is_whole or not self._has_state:
             return values
         return {key: value for key, value in values.items() if key in self._keys} if isinstance(values, Mapping) else {}
+
+    def metadata(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        """LangGraph copies a run's config, and a model its settings, into the metadata of checkpoints and messages."""
+        return metadata if self.is_whole else {key: metadata[key] for key in _PLACE_KEYS if key in metadata}
+
+    def state(self, state: StateSnapshot) -> StateSnapshot:
+        if self.is_whole:
+            return state
+        metadata: Any = state.metadata and self.metadata(state.metadata)
+        tasks = tuple(map(self._task, state.tasks))
+        return state._replace(values=self.values(state.values), metadata=metadata, tasks=tasks)
+
+    def check_filter(self, metadata: Mapping[str, Any]) -> None:
+        """A filter on checkpoints' metadata would give away what it matches."""
+        if hidden := metadata.keys() - self.metadata(metadata).keys():
+            self._caller.require(STATE_WRITE, f"Filtering by `{min(hidden)[:80]}`")
+
+    def check_namespace(self, namespace: str | None) -> None:
+        if namespace:
+            self._caller.require(STATE_WRITE, "Reading a subgraph's state")
+
+    def schema(self, schema: dict[str, Any], keys: frozenset[str] | None) -> dict[str, Any]:
+        """An input's or output's JSON schema. Unless its `keys` are declared, it would describe the whole state."""
+        if self.is_whole or keys is not None or not self._has_state:
+            return schema
+        shown = {"messages": {"type": "array"}} if "messages" in schema.get("properties", ()) else {}
+        return {"type": "object", "properties": shown}
 
     def event(self, event: Event) -> Event | None:
         """The event, a part of it, or None."""
@@ -38,6 +71,10 @@ class View:
         if event.kind == "values":
             return replace(event, data=to_json(self.values(data)))
         return replace(event, data=to_json({node: self._update(node, update) for node, update in data.items()}))
+
+    def _task(self, task: PregelTask) -> PregelTask:
+        error = task.error and Exception("The step failed. The service's log has the cause.")
+        return task._replace(error=error, state=None, result=self._update(task.name, task.result))
 
     def _update(self, node: str, update: Any) -> Any:
         if node == "__interrupt__":

@@ -1,0 +1,71 @@
+"""The parts that several requests share."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from graphnest.graphs.paging import Page
+from graphnest.http.responses import Body
+
+T = TypeVar("T")
+MAX_PAGE = 1000
+MAX_OFFSET = 1_000_000
+
+
+def example(**body: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [body]})
+
+
+def _listed(given: Any) -> Any:
+    """Clients send a list as one value, as repeated ones or with commas, and none as an empty value."""
+    items = [given] if isinstance(given, str) else given
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        return given
+    return [part for item in items for part in item.split(",") if part]
+
+
+Several = Annotated[list[T], BeforeValidator(_listed), Field(max_length=100)]
+Id = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class ApiBody(Body):
+    """A field that is `null` was not given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+class Paged(ApiBody):
+    limit: int = Field(10, ge=1, le=MAX_PAGE)
+    offset: int = Field(0, ge=0, le=MAX_OFFSET)
+
+    def page(self) -> Page:
+        return Page(self.limit, self.offset)
+
+
+class Sorted(Paged):
+    sort_by: str = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+
+    def page(self) -> Page:
+        field = "updated_at" if self.sort_by == "state_updated_at" else self.sort_by
+        return Page(self.limit, self.offset, field, self.sort_order == "desc")
+
+
+class CheckpointRef(ApiBody):
+    """A checkpoint, as a state names it. The thread is always the one in the path."""
+
+    thread_id: str | None = None
+    checkpoint_ns: str = ""
+    checkpoint_id: str | None = None
+    checkpoint_map: dict[str, Any] | None = None
+
+
+class AssistantConfig(ApiBody):
+    configurable: dict[str, Any] = Field(
+        default_factory=dict, description="May hold `graph_settings` and `graph_version`."
+    )
+    tags: list[str] = Field(default_factory=list)
+    recursion_limit: int | None = Field(None, ge=1, le=1_000_000_000)

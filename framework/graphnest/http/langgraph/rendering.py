@@ -1,0 +1,131 @@
+"""Threads, states, runs and failures, as LangGraph's clients read them."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Interrupt, PregelTask, StateSnapshot
+
+from graphnest.context import Caller
+from graphnest.errors import GraphnestError
+from graphnest.graphs.assistants import reads_settings
+from graphnest.graphs.paging import Page
+from graphnest.http.langgraph.streaming.modes import client_modes
+from graphnest.runs import Key, Run, Thread
+
+_CHECKPOINT_KEYS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def page_headers(page: Page, total: int) -> dict[str, str]:
+    end = page.offset + page.limit
+    return {"X-Pagination-Total": str(total), **({"X-Pagination-Next": str(end)} if end < total else {})}
+
+
+def thread_json(key: Key, thread: Thread, state: StateSnapshot | None) -> dict[str, Any]:
+    tasks = state.tasks if state else ()
+    return {
+        "thread_id": key.thread_id,
+        "owner": key.owner,
+        "version": thread.version or None,
+        "status": thread.status,
+        "metadata": thread.metadata,
+        "config": {},
+        "values": state.values if state and state.created_at else None,
+        "interrupts": {task.id: _interrupts(task.interrupts) for task in tasks if task.interrupts},
+        "created_at": moment(thread.created_at),
+        "updated_at": moment(thread.updated_at),
+        "state_updated_at": (state and state.created_at) or moment(thread.updated_at),
+    }
+
+
+def checkpoint_json(config: RunnableConfig | None) -> dict[str, Any] | None:
+    named = config["configurable"] if config else None
+    return {key: named[key] for key in _CHECKPOINT_KEYS if key in named} if named else None
+
+
+def state_json(state: StateSnapshot) -> dict[str, Any]:
+    checkpoint = checkpoint_json(state.config) if state.created_at else None
+    parent = checkpoint_json(state.parent_config)
+    return {
+        "values": state.values,
+        "next": state.next,
+        "tasks": [_task(task) for task in state.tasks],
+        "interrupts": _interrupts(state.interrupts),
+        "metadata": state.metadata,
+        "created_at": state.created_at,
+        "checkpoint": checkpoint,
+        "parent_checkpoint": parent,
+        "checkpoint_id": checkpoint and checkpoint.get("checkpoint_id"),
+        "parent_checkpoint_id": parent and parent.get("checkpoint_id"),
+    }
+
+
+def run_status(run: Run) -> str:
+    return "success" if run.status == "waiting" else run.shown_status
+
+
+def run_json(viewer: Caller, key: Key, run: Run) -> dict[str, Any]:
+    return {
+        "run_id": run.id,
+        "thread_id": key.thread_id,
+        "assistant_id": run.spec.assistant_id,
+        "status": run_status(run),
+        "metadata": run.metadata,
+        "kwargs": _kwargs(viewer, run),
+        "multitask_strategy": run.strategy,
+        "cancel_reason": run.cancel if run.shown_status == "interrupted" else None,
+        "created_at": moment(run.created_at),
+        "updated_at": moment(run.ended_at or run.started_at or run.created_at),
+    }
+
+
+def failure_json(error: GraphnestError) -> dict[str, Any]:
+    """`error` is the exception's class where the viewer may know it, and otherwise the code."""
+    name = error.details.get("type", error.code)
+    return {**error.details, "error": name, "message": error.message, "code": error.code, "status": error.status}
+
+
+def _kwargs(viewer: Caller, run: Run) -> dict[str, Any]:
+    """A run's config and context hold its assistant's."""
+    spec = run.spec
+    options = {
+        "stream_mode": client_modes(run.streaming.modes),
+        "subgraphs": run.streaming.subgraphs,
+        "resumable": run.streaming.stored,
+        "interrupt_before": run.interrupt_before,
+        "interrupt_after": run.interrupt_after,
+        "durability": "sync" if run.commit_every_step else "async",
+    }
+    if not reads_settings(viewer):
+        return options
+    config = {"configurable": {**spec.configurable, "graph_version": run.version}, "tags": spec.tags}
+    return {**options, "config": config, "context": spec.context or {}, "webhook": spec.webhook}
+
+
+def _task(task: PregelTask) -> dict[str, Any]:
+    nested = task.state
+    return {
+        "id": task.id,
+        "name": task.name,
+        "path": task.path,
+        "error": task.error and (task.error if isinstance(task.error, str) else repr(task.error)),
+        "interrupts": _interrupts(task.interrupts),
+        "checkpoint": None if isinstance(nested, StateSnapshot) else checkpoint_json(nested),
+        "state": state_json(nested) if isinstance(nested, StateSnapshot) else None,
+        "result": task.result,
+    }
+
+
+def _interrupts(interrupts: tuple[Interrupt, ...]) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": each.id,
+            "value": each.value,
+            **({"response_schema": each.response_schema} if each.response_schema else {}),
+        }
+        for each in interrupts
+    ]

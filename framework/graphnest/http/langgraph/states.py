@@ -1,0 +1,81 @@
+"""A thread's state: now, in the past, and edited."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+from langgraph.types import StateUpdate
+
+from graphnest.context import Caller
+from graphnest.di import controller, get, post
+from graphnest.http.langgraph import shapes
+from graphnest.http.langgraph.bodies.common import CheckpointRef
+from graphnest.http.langgraph.bodies.threads import HistoryBody, HistoryQuery, StateAt, StateEdit, StateQuery
+from graphnest.http.langgraph.paths import THREAD, ThreadKey
+from graphnest.http.langgraph.rendering import checkpoint_json, state_json
+from graphnest.http.langgraph.selection import selected
+from graphnest.http.responses import Json
+from graphnest.runs import Key, Threads, View
+from graphnest.runs.edits import ThreadEdits
+
+TAGS = ["State"]
+
+
+@controller()
+class StatesController:
+    def __init__(self, threads: Threads, edits: ThreadEdits) -> None:
+        self._threads, self._edits = threads, edits
+
+    @get(f"{THREAD}/state", tags=TAGS, response_model=shapes.ThreadState)
+    async def get_state(self, key: ThreadKey, query: Annotated[StateQuery, Query()], caller: Caller) -> Response:
+        """The latest state. Without `state:write` it holds only the messages and the declared output."""
+        return await self._state(caller, key, CheckpointRef(), query)
+
+    @get(THREAD + "/state/{checkpoint_id}", tags=TAGS, response_model=shapes.ThreadState)
+    async def get_state_by_id(
+        self, key: ThreadKey, checkpoint_id: str, query: Annotated[StateQuery, Query()], caller: Caller
+    ) -> Response:
+        """The state at a checkpoint of the root graph."""
+        return await self._state(caller, key, CheckpointRef(checkpoint_id=checkpoint_id), query)
+
+    @post(f"{THREAD}/state/checkpoint", tags=TAGS, response_model=shapes.ThreadState)
+    async def get_state_at(self, key: ThreadKey, body: StateAt, caller: Caller) -> Response:
+        """The state at a checkpoint, which may be a subgraph's."""
+        return await self._state(caller, key, body.checkpoint, body)
+
+    @post(f"{THREAD}/state", tags=TAGS, response_model=shapes.Edited)
+    async def update_state(self, key: ThreadKey, body: StateEdit, caller: Caller) -> Response:
+        """Apply `values` as a node would. From an earlier checkpoint, this forks. It needs `state:write`."""
+        at, steps = body.checkpoint, [[StateUpdate(body.values, body.as_node)]]
+        saved = await self._edits.update(caller, key, steps, at.checkpoint_id or body.checkpoint_id, at.checkpoint_ns)
+        named = checkpoint_json(saved) or {}
+        return Json({"checkpoint": named, "configurable": named, "checkpoint_id": named["checkpoint_id"]})
+
+    @get(f"{THREAD}/history", tags=TAGS, response_model=list[shapes.ThreadState])
+    async def get_history(self, key: ThreadKey, query: Annotated[HistoryQuery, Query()], caller: Caller) -> Response:
+        """The root graph's states, newest first."""
+        return await self.search_history(key, HistoryBody(**query.model_dump()), caller)
+
+    @post(f"{THREAD}/history", tags=TAGS, response_model=list[shapes.ThreadState])
+    async def search_history(self, key: ThreadKey, body: HistoryBody, caller: Caller) -> Response:
+        """States, newest first, of the root graph or of the subgraph that `checkpoint` names."""
+        thread, at = await self._threads.get(key), body.checkpoint
+        view = View(caller, await self._threads.graph(thread))
+        view.check_namespace(at.checkpoint_ns)
+        view.check_filter(body.metadata)
+        states = await self._threads.history(
+            key,
+            thread,
+            limit=body.limit,
+            before=body.before,
+            metadata=body.metadata or None,
+            namespace=at.checkpoint_ns,
+            checkpoint_id=at.checkpoint_id,
+        )
+        return Json([selected(state_json(view.state(state)), body.select) for state in states])
+
+    async def _state(self, caller: Caller, key: Key, at: CheckpointRef, query: StateQuery) -> Response:
+        thread = await self._threads.get(key)
+        view = View(caller, await self._threads.graph(thread))
+        view.check_namespace(at.checkpoint_ns)
+        state = await self._threads.state(key, thread, at.checkpoint_id, at.checkpoint_ns, subgraphs=query.subgraphs)
+        return Json(selected(state_json(view.state(state)), query.select))

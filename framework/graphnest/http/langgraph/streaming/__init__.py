@@ -1,0 +1,1 @@
+"""A run's events as the frames that LangGraph's clients read."""

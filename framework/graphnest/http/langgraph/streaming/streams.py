@@ -1,0 +1,117 @@
+"""The event streams of a run and of a thread."""
+
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from graphnest.context import Caller, to_json
+from graphnest.errors import NotFound, Unavailable
+from graphnest.graphs import Versions
+from graphnest.http.following import cancel_if_going, run_path
+from graphnest.http.langgraph.rendering import failure_json, state_json
+from graphnest.http.langgraph.streaming.frames import Frames
+from graphnest.http.langgraph.streaming.modes import client_modes
+from graphnest.http.responses import as_error
+from graphnest.http.settings import HttpSettings
+from graphnest.http.sse import EventStream, frame, position_after
+from graphnest.runs import Key, Run, Runs, Thread, Threads, Ticket, View
+from graphnest.runs.execution.recorder import Position
+from graphnest.runs.watch import Going, ThreadWatch
+
+_EXAMPLE = 'event: metadata\ndata: {"run_id":"…","attempt":1}\n\nevent: values\ndata: {"messages":[]}\nid: 1-0\n\n'
+EVENTS: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {200: {"description": "The events.", "content": {"text/event-stream": {"example": _EXAMPLE}}}},
+}
+
+
+class _Rejoinable(EventStream):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A stream that this replica cannot finish is cut. Clients rejoin then, while an `error` would end them."""
+        with suppress(Unavailable):
+            await super().__call__(scope, receive, send)
+
+
+class ApiStreams:
+    def __init__(
+        self, runs: Runs, threads: Threads, watch: ThreadWatch, versions: Versions, settings: HttpSettings
+    ) -> None:
+        self._runs, self._threads, self._watch, self._versions = runs, threads, watch, versions
+        self._heartbeat = settings.heartbeat_seconds
+
+    def of_run(
+        self, caller: Caller, ticket: Ticket, modes: Collection[str], last_event_id: str | None, *, cancel: bool
+    ) -> Response:
+        frames = self._frames(caller, ticket.run, modes, position_after(last_event_id))
+        chunks = self._run(caller, ticket, frames, greet=last_event_id in (None, "", "-", "-1"))
+        path = run_path(ticket)
+        narrowed = "" if list(modes) == client_modes(ticket.run.streaming.modes) else f"?stream_mode={','.join(modes)}"
+        headers = {"Content-Location": path, "Location": f"{path}/stream{narrowed}"}
+        on_disconnect = partial(cancel_if_going, self._runs, ticket) if cancel else None
+        return _Rejoinable(chunks, self._heartbeat, headers, on_disconnect)
+
+    async def of_thread(
+        self, caller: Caller, key: Key, modes: Collection[str], last_event_id: str | None, location: str
+    ) -> Response:
+        thread = await self._threads.get(key)
+        start = position_after(last_event_id) if last_event_id else self._watch.present(thread)
+        return _Rejoinable(self._thread(caller, key, thread, modes, start), self._heartbeat, {"Location": location})
+
+    async def _run(self, caller: Caller, ticket: Ticket, frames: Frames, *, greet: bool) -> AsyncGenerator[bytes]:
+        if greet:
+            yield b"event: metadata\ndata: %b\nid: 0\n\n" % _greeting(ticket.run)
+        try:
+            async with aclosing(self._runs.follow(ticket, frames.needed_from)) as batches:
+                async for position, events in batches:
+                    yield frames.render(position, events)
+            yield _failure(caller, (await self._runs.wait(ticket)).run)
+        except Unavailable:
+            raise
+        except Exception as raised:
+            yield frame(b"error", to_json(failure_json(as_error(raised))))
+
+    async def _thread(
+        self, caller: Caller, key: Key, seen: Thread, modes: Collection[str], start: Position
+    ) -> AsyncGenerator[bytes]:
+        with suppress(NotFound):
+            async with aclosing(self._watch.follow(key, seen, start)) as news:
+                async for item in news:
+                    if isinstance(item, Going):
+                        async with aclosing(self._going(caller, item, modes)) as chunks:
+                            async for chunk in chunks:
+                                yield chunk
+                    elif isinstance(item, Run) and ("run_modes" in modes or "lifecycle" in modes):
+                        done = frame(b"metadata", to_json({"status": "run_done", "run_id": item.id}), item.last_event)
+                        yield _failure(caller, item) + done if "run_modes" in modes else done
+                    elif isinstance(item, Thread) and "state_update" in modes:
+                        state = View(caller, await self._threads.graph(item)).state(
+                            await self._threads.state(key, item)
+                        )
+                        yield frame(b"state_update", to_json(state_json(state)))
+
+    async def _going(self, caller: Caller, going: Going, modes: Collection[str]) -> AsyncGenerator[bytes]:
+        ticket, start = going
+        frames = self._frames(caller, ticket.run, client_modes(ticket.run.streaming.modes), start)
+        if "run_modes" in modes or "lifecycle" in modes:
+            yield frame(b"metadata", _greeting(ticket.run))
+        if "run_modes" not in modes:
+            await self._runs.wait(ticket)
+            return
+        async with aclosing(self._runs.follow(ticket, frames.needed_from)) as batches:
+            async for position, events in batches:
+                yield frames.render(position, events)
+
+    def _frames(self, caller: Caller, run: Run, modes: Collection[str], start: Position) -> Frames:
+        return Frames(run.id, View(caller, self._versions.reader(run.version).graph), modes, start)
+
+
+def _greeting(run: Run) -> bytes:
+    return to_json({"run_id": run.id, "attempt": run.attempts or 1})
+
+
+def _failure(viewer: Caller, run: Run) -> bytes:
+    return frame(b"error", to_json(failure_json(run.failure.as_error(viewer)))) if run.failure else b""

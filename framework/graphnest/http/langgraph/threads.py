@@ -1,0 +1,128 @@
+"""Threads: making, finding, following and erasing them."""
+
+import asyncio
+from itertools import islice
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import Header, Query, Response
+
+from graphnest.context import Caller
+from graphnest.di import controller, delete, get, patch, post
+from graphnest.http.following import LastEventId
+from graphnest.http.langgraph import shapes
+from graphnest.http.langgraph.bodies.threads import (
+    PruneBody,
+    ThreadCount,
+    ThreadCreate,
+    ThreadPatch,
+    ThreadQuery,
+    ThreadSearchBody,
+    ThreadStreamQuery,
+)
+from graphnest.http.langgraph.paths import NO_CONTENT, THREAD, ThreadKey
+from graphnest.http.langgraph.rendering import moment, thread_json
+from graphnest.http.langgraph.selection import extracted, selected
+from graphnest.http.langgraph.streaming.streams import EVENTS, ApiStreams
+from graphnest.http.responses import Json
+from graphnest.runs import Key, Thread, Threads, View
+from graphnest.runs.edits import ThreadEdits
+from graphnest.runs.search import Found, ThreadSearch
+
+TAGS = ["Threads"]
+_STATES_AT_ONCE = 16
+Prefer = Annotated[str, Header(description="`return=minimal` gives 204 and no body.")]
+
+
+@controller()
+class ThreadsController:
+    def __init__(self, threads: Threads, search: ThreadSearch, edits: ThreadEdits, streams: ApiStreams) -> None:
+        self._threads, self._search, self._edits, self._streams = threads, search, edits, streams
+
+    @post("/threads", tags=TAGS, response_model=shapes.Thread)
+    async def create_thread(self, body: ThreadCreate, caller: Caller) -> Response:
+        """Create a thread. `supersteps` give it a first state, and need `state:write`."""
+        options: dict[str, Any] = {"metadata": body.metadata, "ttl": body.ttl_seconds}
+        options["exist_ok"] = body.if_exists == "do_nothing"
+        if steps := [[each.update() for each in step.updates] for step in body.supersteps]:
+            key, thread = await self._edits.create(caller, body.thread_id, steps, **options)
+        else:
+            key, thread = await self._threads.create(caller, body.thread_id, **options)
+        return Json(await self._json(caller, key, thread))
+
+    @post("/threads/search", tags=TAGS, response_model=list[shapes.Thread])
+    async def search_threads(self, body: ThreadSearchBody, caller: Caller) -> Response:
+        """A page of the caller's threads. The operator gets everyone's, without the values of others."""
+        page = body.page()
+        found = await self._search.page(caller, body.filter(body.ids or None), page)
+        rows, waiting = [], iter(found)
+        while some := list(islice(waiting, _STATES_AT_ONCE)):
+            rows += await asyncio.gather(*(self._row(caller, each, body) for each in some))
+        return Json(
+            rows, headers={"X-Pagination-Next": str(page.offset + page.limit)} if len(rows) == page.limit else {}
+        )
+
+    @post("/threads/count", tags=TAGS)
+    async def count_threads(self, body: ThreadCount, caller: Caller) -> int:
+        """The number of threads that a search would find."""
+        return await self._search.count(caller, body.filter())
+
+    @post("/threads/prune", tags=TAGS)
+    async def prune_threads(self, body: PruneBody, caller: Caller) -> shapes.Pruned:
+        """Erase threads, or with `keep_latest` only their past checkpoints."""
+        keys = [Key(caller.owner, thread_id) for thread_id in body.thread_ids]
+        return shapes.Pruned(pruned_count=await self._edits.prune(keys, keep_latest=body.strategy == "keep_latest"))
+
+    @post(f"{THREAD}/copy", tags=TAGS, response_model=shapes.Thread)
+    async def copy_thread(self, key: ThreadKey, caller: Caller) -> Response:
+        """A new thread with this one's history and metadata."""
+        return Json(await self._json(caller, *await self._edits.copy(caller, key)))
+
+    @get(f"{THREAD}/stream", tags=TAGS, **EVENTS)
+    async def join_thread_stream(
+        self,
+        key: ThreadKey,
+        query: Annotated[ThreadStreamQuery, Query()],
+        caller: Caller,
+        last_event_id: LastEventId = None,
+    ) -> Response:
+        """Follow the thread's runs, one after another, until the client leaves or the thread is erased."""
+        modes = sorted({*query.stream_mode, *query.stream_modes}) or ["run_modes"]
+        location = f"/threads/{quote(key.thread_id, safe='')}/stream?stream_mode={','.join(modes)}"
+        return await self._streams.of_thread(caller, key, modes, last_event_id, location)
+
+    @get(THREAD, tags=TAGS, response_model=shapes.Thread)
+    async def get_thread(self, key: ThreadKey, query: Annotated[ThreadQuery, Query()], caller: Caller) -> Response:
+        """A thread, with its latest values."""
+        thread = await self._threads.get(key)
+        whole = await self._json(caller, key, thread)
+        if query.include and thread.ttl:
+            whole["ttl"] = {
+                "strategy": "delete",
+                "ttl_minutes": thread.ttl / 60,
+                "expires_at": moment(thread.expires_at),
+            }
+        return Json(whole)
+
+    @patch(THREAD, tags=TAGS, response_model=shapes.Thread)
+    async def update_thread(self, key: ThreadKey, body: ThreadPatch, caller: Caller, prefer: Prefer = "") -> Response:
+        """Merge metadata by key, or set how long the thread is kept."""
+        thread = await self._threads.update(caller, key, body.metadata, body.ttl_seconds)
+        return Response(status_code=204) if "return=minimal" in prefer else Json(await self._json(caller, key, thread))
+
+    @delete(THREAD, tags=TAGS, **NO_CONTENT)
+    async def delete_thread(self, key: ThreadKey) -> None:
+        """Stop the thread's runs, and erase all of it."""
+        await self._threads.erase(key)
+
+    async def _row(self, caller: Caller, found: Found, body: ThreadSearchBody) -> dict[str, Any]:
+        needs_state = body.extract or not body.select or not {"values", "interrupts"}.isdisjoint(body.select)
+        whole = await self._json(caller, *found) if needs_state else thread_json(*found, None)
+        row = selected(whole, body.select)
+        return {**row, "extracted": extracted(whole, body.extract)} if body.extract else row
+
+    async def _json(self, caller: Caller, key: Key, thread: Thread) -> dict[str, Any]:
+        if key.owner != caller.owner or not thread.epoch:
+            return thread_json(key, thread, None)
+        view = View(caller, await self._threads.graph(thread))
+        return thread_json(key, thread, view.state(await self._threads.state(key, thread)))

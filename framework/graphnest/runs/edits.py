@@ -1,0 +1,136 @@
+"""Changes to a thread's state that no run makes: edits, copies and pruning."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import StateSnapshot, StateUpdate
+from msgspec.structs import replace
+
+from graphnest.context import Caller, RunContext, entered
+from graphnest.context.caller import STATE_WRITE
+from graphnest.errors import Conflict, GraphnestError, Invalid, NotFound
+from graphnest.graphs import Graph, GraphSettings, Versions, config_of
+from graphnest.runs.hooks import Hooks
+from graphnest.runs.saving.access import LogAccess
+from graphnest.runs.state.run import Spec, new_id
+from graphnest.runs.state.thread import Key, Pause, Pending, Thread
+from graphnest.runs.threads import Threads
+
+Supersteps = Sequence[Sequence[StateUpdate]]
+
+
+class ThreadEdits:
+    """Each change is one commit, and none passes or duplicates a guarded interrupt."""
+
+    def __init__(self, threads: Threads, access: LogAccess, versions: Versions, hooks: Hooks) -> None:
+        self._threads, self._access, self._versions, self._hooks = threads, access, versions, hooks
+
+    async def update(
+        self,
+        caller: Caller,
+        key: Key,
+        steps: Supersteps,
+        checkpoint_id: str | None = None,
+        namespace: str | None = None,
+    ) -> RunnableConfig:
+        """Apply the updates as their nodes would, and name the new checkpoint. From an earlier one, this forks."""
+        caller.require(STATE_WRITE, "Editing state")
+        async with self._access.editing(key) as edit:
+            _require_unguarded(edit.thread, "edited")
+            version = edit.thread.version or self._versions.for_new_thread("", key.thread_id, ())
+            thread = replace(edit.thread, version=version)
+            graph = await self._threads.graph(thread)
+            with entered(context := self._context(caller, key, thread)):
+                saved = await _apply(graph, config_of(key.thread_id, checkpoint_id, namespace), steps, context)
+            pause = self._pause(thread, await graph.state(config_of(key.thread_id)))
+            edit.changes.update(version=version, pause=pause, mark=None, failed=False)
+        return saved
+
+    async def create(
+        self, caller: Caller, thread_id: str | None, steps: Supersteps, **options: Any
+    ) -> tuple[Key, Thread]:
+        """`Threads.create`, with a first state. If that is refused, no thread is left; one that exists is kept."""
+        caller.require(STATE_WRITE, "Creating a thread with `supersteps`")
+        try:
+            key, _ = await self._threads.create(caller, thread_id, **{**options, "exist_ok": False})
+        except Conflict:
+            return await self._threads.create(caller, thread_id, **options)
+        try:
+            await self.update(caller, key, steps)
+        except Invalid:
+            await self._threads.erase(key)
+            raise
+        return key, await self._threads.get(key)
+
+    async def copy(self, caller: Caller, source: Key) -> tuple[Key, Thread]:
+        """A new thread with the same history and metadata, and no runs."""
+        self._versions.require_own_saver("A copy")
+        thread = await self._threads.get(source)
+        _require_unguarded(thread, "copied")
+        if thread.holder:
+            raise Conflict("The thread is busy with a run.", code="thread_busy")
+        key, _ = await self._threads.create(
+            caller, metadata=thread.metadata, ttl=None if thread.temporary else thread.ttl
+        )
+        async with self._access.editing(key) as edit:
+            with self._access.borrowed(source, thread) as log:
+                await edit.log.copy_from(log)
+            pause = thread.pause and replace(thread.pause, execution_id=new_id())
+            edit.changes.update(version=thread.version, pause=pause, mark=None, shape_settings=thread.shape_settings)
+        return key, await self._threads.get(key)
+
+    async def prune(self, keys: Sequence[Key], *, keep_latest: bool) -> int:
+        """Drop the threads' past checkpoints, or else the threads. Return how many of them there were."""
+        if keep_latest:
+            self._versions.require_own_saver("Pruning")
+        count = 0
+        for key in dict.fromkeys(keys):
+            with suppress(NotFound):
+                await (self._keep_latest(key) if keep_latest else self._threads.erase(key))
+                count += 1
+        return count
+
+    async def _keep_latest(self, key: Key) -> None:
+        async with self._access.editing(key) as edit:
+            await edit.log.prune()
+            edit.changes["updated_at"] = edit.thread.updated_at
+
+    def _pause(self, thread: Thread, state: StateSnapshot) -> Pause | None:
+        if not (state.next or state.interrupts):
+            return None
+        gate = self._hooks.gate
+        pending = [Pending(each.id, gate.guard(each.value) if gate else "") for each in state.interrupts]
+        return replace(thread.pause or Pause(new_id(), Spec()), interrupts=pending)
+
+    def _context(self, caller: Caller, key: Key, thread: Thread) -> RunContext:
+        """An edit runs the graph's routers, which may read the current run's settings."""
+        version, settings = self._versions.reader(thread.version), GraphSettings()
+        frozen = (thread.pause.spec.settings if thread.pause else b"") or thread.shape_settings
+        context = RunContext(
+            caller=caller, settings=settings, run_id="", execution_id="", thread_id=key.thread_id, version=version.label
+        )
+        with suppress(Invalid):  # A required setting has no value outside a run.
+            context.settings = version.thaw(frozen or version.freeze([]))
+        return context
+
+
+async def _apply(graph: Graph, config: RunnableConfig, steps: Supersteps, context: RunContext) -> RunnableConfig:
+    named = config["configurable"]
+    if "checkpoint_id" in named and await graph.saver.aget_tuple(config) is None:
+        raise NotFound(f"The thread has no checkpoint `{named['checkpoint_id'][:80]}`.")
+    configurable = {**named, "graph_settings": context.settings.model_dump(mode="json")}
+    try:
+        return await graph.pregel.abulk_update_state({"configurable": configurable}, steps)
+    except GraphnestError:
+        raise
+    except Exception as error:  # Reducers and routers are the user's code, and the values are the caller's.
+        reason = str(error).partition("\n")[0][:300]
+        raise Invalid(f"The graph refused the update. {type(error).__name__}: {reason}") from None
+
+
+def _require_unguarded(thread: Thread, done: str) -> None:
+    if guards := [each.guard for each in thread.pause.interrupts if each.guard] if thread.pause else []:
+        message = f"The thread waits for a decision, and cannot be {done} until that is made or withdrawn."
+        raise Conflict(message, code="awaiting_approval", approval_ids=guards)

@@ -1,0 +1,137 @@
+"""Lists of threads. A page is read from an index, so its cost does not follow the number of threads."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from graphnest.context import Caller, to_plain
+from graphnest.errors import Invalid
+from graphnest.graphs.paging import Page, contains, walk
+from graphnest.runs.reading.visibility import View
+from graphnest.runs.state.store import ThreadStore
+from graphnest.runs.state.thread import BY_CREATION, BY_UPDATE, Key, Thread, ThreadStatus, metadata_term
+from graphnest.runs.threads import Threads
+from graphnest.storage import Handle, Index, Stored, SystemHandle
+
+MAX_EXAMINED = 10_000
+"""How many threads a search may read to apply a filter or an order that no index serves."""
+_FEW = 500
+_PROBED_TERMS = 4
+_COMMON_KEYS = ("graph_id", "assistant_id")
+
+
+class Found(NamedTuple):
+    key: Key
+    thread: Thread
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadFilter:
+    metadata: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+    status: ThreadStatus | None = None
+    ids: list[str] | None = None
+
+    def terms(self) -> list[str]:
+        """Index terms that every match has, the likely rarest first."""
+        names = sorted(self.metadata, key=_COMMON_KEYS.__contains__)
+        plain = [metadata_term(n, self.metadata[n]) for n in names if not isinstance(self.metadata[n], dict | list)]
+        return [f"status:{self.status}", *plain] if self.status and self.status != "idle" else plain
+
+    @property
+    def is_one_term(self) -> bool:
+        conditions = len(self.metadata) + bool(self.status)
+        return self.ids is None and not self.values and len(self.terms()) == conditions <= 1
+
+
+class ThreadSearch:
+    """A caller finds its own threads. The operator finds everyone's, but can match the values only of its own."""
+
+    def __init__(self, store: ThreadStore, threads: Threads) -> None:
+        self._store, self._threads = store, threads
+
+    async def page(self, caller: Caller, wanted: ThreadFilter, page: Page) -> list[Found]:
+        index = {"created_at": BY_CREATION, "updated_at": BY_UPDATE}.get(page.sort_by)
+        terms = wanted.terms()
+        if index and _is_exact(caller, wanted) and (index is BY_CREATION or not terms):
+            rows = await self._handle(caller).scan(
+                index, "".join(terms), reverse=page.descending, offset=page.offset, limit=page.limit
+            )
+            return [_found(stored) for stored in rows]
+        term, few = await self._rarest(caller, terms)
+        if index and wanted.ids is None and (index is BY_CREATION or not few):
+            term = term if index is BY_CREATION else ""
+            return await page.cut(self._matches(caller, wanted, index, term, reverse=page.descending))
+        matches = self._matches(caller, wanted, BY_CREATION, term)
+        return (await page.sort(matches, lambda found: (_sort_key(found, page.sort_by), found.key)))[0]
+
+    async def count(self, caller: Caller, wanted: ThreadFilter) -> int:
+        handle = self._handle(caller)
+        if _is_exact(caller, wanted):
+            return await handle.count(BY_CREATION, "".join(wanted.terms()))
+        if wanted == ThreadFilter(status="idle") and _is_exact(caller, ThreadFilter()):
+            others = [await handle.count(BY_CREATION, f"status:{each}") for each in ("busy", "interrupted", "error")]
+            return await handle.count(BY_CREATION) - sum(others)
+        term, _ = await self._rarest(caller, wanted.terms())
+        return sum([1 async for _ in self._matches(caller, wanted, BY_CREATION, term)])
+
+    async def _rarest(self, caller: Caller, terms: list[str]) -> tuple[str, bool]:
+        """The term to read, and whether only few threads have it."""
+        for term in terms[:_PROBED_TERMS]:
+            if not await self._handle(caller).scan(BY_CREATION, term, offset=_FEW, limit=1):
+                return term, True
+        return terms[0] if terms else "", False
+
+    async def _matches(
+        self, caller: Caller, wanted: ThreadFilter, index: Index[Thread], term: str, *, reverse: bool = False
+    ) -> AsyncIterator[Found]:
+        if wanted.ids is None:
+            candidates = self._listed(caller, index, term, reverse)
+        else:
+            candidates = self._named(caller, wanted.ids)
+        async for found in candidates:
+            if await self._fits(caller, wanted, found):
+                yield found
+
+    async def _listed(self, caller: Caller, index: Index[Thread], term: str, reverse: bool) -> AsyncIterator[Found]:
+        examined = 0
+        async for stored in walk(self._handle(caller), index, term, reverse=reverse):
+            if (examined := examined + 1) > MAX_EXAMINED:
+                message = f"The search would read more than {MAX_EXAMINED} threads. Narrow it by `metadata`."
+                raise Invalid(message, code="search_too_wide")
+            yield _found(stored)
+
+    async def _named(self, caller: Caller, ids: list[str]) -> AsyncIterator[Found]:
+        for key in (Key(caller.owner, thread_id) for thread_id in dict.fromkeys(ids)):
+            if thread := await self._store.get(key):
+                yield Found(key, thread)
+
+    async def _fits(self, caller: Caller, wanted: ThreadFilter, found: Found) -> bool:
+        key, thread = found
+        if caller.tenant_id and key.owner.tenant_id != caller.tenant_id:
+            return False
+        if wanted.status not in (None, thread.status) or not contains(thread.metadata, wanted.metadata):
+            return False
+        return not wanted.values or (key.owner == caller.owner and await self._holds(caller, found, wanted.values))
+
+    async def _holds(self, caller: Caller, found: Found, wanted: dict[str, Any]) -> bool:
+        """Only what the caller could read is compared, or a filter would give the rest away."""
+        view = View(caller, await self._threads.graph(found.thread))
+        values = view.values((await self._threads.state(*found)).values)
+        return isinstance(values, dict) and contains(to_plain({k: values[k] for k in wanted if k in values}), wanted)
+
+    def _handle(self, caller: Caller) -> Handle[Thread] | SystemHandle[Thread]:
+        return self._store.table.system if caller.is_operator else self._store.table.of(caller.owner)
+
+
+def _is_exact(caller: Caller, wanted: ThreadFilter) -> bool:
+    """Whether one term lists the matches and nothing else. No index narrows an operator to a tenant."""
+    return wanted.is_one_term and not (caller.is_operator and caller.tenant_id)
+
+
+def _found(stored: Stored[Thread]) -> Found:
+    return Found(Key(stored.owner, stored.partition), stored.value)
+
+
+def _sort_key(found: Found, name: str) -> Any:
+    return found.key.thread_id if name == "thread_id" else getattr(found.thread, name)
