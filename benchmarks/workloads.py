@@ -43,7 +43,10 @@ class Load:
     wish: Wish = _SHORT
 
     async def warm_up(self, service: Service, seconds: float) -> None:
-        await replace(self, wish=replace(_SHORT, pace_ms=self.wish.pace_ms))._answers(service, seconds / 4)
+        """One run for each client comes first, as late imports may use up any fixed time."""
+        brief = replace(self, wish=replace(_SHORT, pace_ms=self.wish.pace_ms))
+        await brief._answers(service, 0)
+        await brief._answers(service, seconds / 4)
 
     async def measure(self, service: Service, seconds: float) -> Sample:
         before = service.cpu_seconds()

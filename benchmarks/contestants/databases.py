@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from pymongo import MongoClient
 
-from benchmarks.contestants.installation import POSTGRESQL
+from benchmarks.contestants.installation import POSTGRESQL, install_postgresql
 from tests.support.mongo import ReplicaSet
 from tests.support.ports import free_port
 from tests.support.waiting import wait_until
@@ -95,9 +95,9 @@ def postgresql() -> Iterator[Database]:
 
 
 def _unprivileged(directory: Path) -> tuple[Path, dict[str, Any]]:
-    """PostgreSQL refuses to run as root, and no other user may enter root's home, so root runs a copy as `nobody`."""
+    """PostgreSQL does not run as root. So root runs it as `nobody`, installed again where that user can read it."""
     if os.geteuid() != 0:
         return POSTGRESQL / "bin", {}
-    shutil.copytree(POSTGRESQL, directory / "programs", symlinks=True)
+    install_postgresql(directory / "programs")
     shutil.chown(directory, "nobody")
     return directory / "programs/bin", {"user": "nobody"}

@@ -27,8 +27,12 @@ def install(peer: str, python: str) -> None:
     _run(python, "-m", "venv", HOME / peer)
     _run(python_of(peer), "-m", "pip", "install", "--quiet", *REQUIREMENTS[peer])
     if peer == "aegra" and not (POSTGRESQL / "bin/postgres").exists():
-        _run("micromamba", "create", "--yes", "--quiet", "--prefix", POSTGRESQL, "-c", "conda-forge", "postgresql")
+        install_postgresql(POSTGRESQL)
     _receipt(peer).write_text(REQUIREMENTS[peer][0])
+
+
+def install_postgresql(prefix: Path) -> None:
+    _run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "-c", "conda-forge", "postgresql")
 
 
 def version_of(peer: str) -> str:
