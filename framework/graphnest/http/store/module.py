@@ -1,5 +1,8 @@
+"""The `/store` routes."""
+
 from graphnest.di import module
+from graphnest.http.store.controller import StoreController
 
 
-@module()
+@module(controllers=[StoreController])
 class StoreApiModule: ...
