@@ -1,0 +1,1 @@
+"""For each deployed service, the container that binds its infrastructure, and its entry point."""

@@ -1,0 +1,16 @@
+"""What `support` needs from the outside world."""
+
+from dependency_injector import containers, providers
+
+from containers.support.chat_model import ChatSettings, default_chat_model
+from graphnest import AIConfig, module
+
+
+class SupportContainer(containers.DeclarativeContainer):
+    chat_settings = providers.Singleton(ChatSettings)
+    ai_config = providers.Singleton(default_chat_model, chat_settings)
+
+
+@module(imports=[SupportContainer], exports=[AIConfig], is_global=True)
+class SupportInfrastructure:
+    """Global, so that the framework's `ModelInitializer` sees the `AIConfig`."""

@@ -1,0 +1,1 @@
+"""Example services: `support` talks to customers, and uses `orders` and `knowledge`."""

@@ -1,0 +1,1 @@
+"""A chat assistant for the customers of a shop, in two versions."""

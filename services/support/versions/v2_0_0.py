@@ -1,0 +1,34 @@
+"""Version 2: a conversation that uses other services' tools."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
+
+from graphnest import AbstractGraphBuilder, ToolsNode
+from services.support.nodes.generate import GenerateNode
+from services.support.settings import SupportSettings
+
+
+@dataclass
+class SupportV2(AbstractGraphBuilder[SupportSettings]):
+    """Chat with the shop's support assistant, which looks things up, takes orders and refunds them."""
+
+    version = "2.0.0"
+
+    generate: GenerateNode
+    tools: ToolsNode
+
+    async def build_graph(self) -> StateGraph[MessagesState]:
+        graph = StateGraph(MessagesState)
+        graph.add_node("generate", self.generate.chat_with_tools)
+        graph.add_node("tools", self.tools)
+        graph.add_edge(START, "generate")
+        graph.add_conditional_edges("generate", tools_condition)
+        graph.add_edge("tools", "generate")
+        return graph
+
+    async def migrate_state(self, from_version: str, state: dict[str, Any]) -> dict[str, Any]:
+        """Version 1's messages need no change."""
+        return {"messages": state["messages"]}
