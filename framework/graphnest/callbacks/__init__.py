@@ -1,1 +1,20 @@
-"""Buttons."""
+"""Buttons, and the handlers that run when they are clicked."""
+
+from graphnest.callbacks.buttons import Buttons
+from graphnest.callbacks.clicks import Clicks
+from graphnest.callbacks.declarations import CallbackContext, CallbackPatch, CallbackResult, callback, with_callbacks
+from graphnest.callbacks.handling import ClickResult
+from graphnest.callbacks.listing import ButtonsPage, Listing
+
+__all__ = [
+    "Buttons",
+    "ButtonsPage",
+    "CallbackContext",
+    "CallbackPatch",
+    "CallbackResult",
+    "ClickResult",
+    "Clicks",
+    "Listing",
+    "callback",
+    "with_callbacks",
+]

@@ -2,7 +2,10 @@
 
 from typing import Any, Protocol
 
+from graphnest.approvals import CallApprovals, GatedCall
+from graphnest.approvals.calls import AlreadySent, CallNotApproved
 from graphnest.context import Entry
+from graphnest.errors import Invalid, TooLarge
 from graphnest.tools.result import ToolResult
 from graphnest.tools.spec import ToolSpec
 
@@ -11,12 +14,28 @@ class Gate(Protocol):
     async def __call__(self, spec: ToolSpec, arguments: dict[str, Any], entry: Entry) -> ToolResult | None:
         """Return None to let the call run, or the result to give in its place. Raise, as `interrupt` does, to wait.
 
-        The arguments are valid. `entry.key` identifies the call within its task; only the executor records to `entry`.
+        The arguments are valid, and the tool gets them as the gate leaves them. `entry.key` identifies the call within
+        its task; only the executor records to `entry`.
         """
 
 
-class ClosedGate:
-    """Refuses every call, as nobody can be asked."""
+class ApprovalGate:
+    """Asks a person. Where the module is used without approvals, it refuses every call."""
+
+    def __init__(self, approvals: CallApprovals | None = None) -> None:
+        self._approvals = approvals
 
     async def __call__(self, spec: ToolSpec, arguments: dict[str, Any], entry: Entry) -> ToolResult | None:
-        return ToolResult.failure(f"The tool `{spec.name}` needs approval, and this service has no way to ask for it.")
+        if self._approvals is None:
+            return ToolResult.failure(f"The tool `{spec.name}` needs approval, and this service cannot ask for it.")
+        approvers = spec.approval.approvers if spec.approval else ()
+        paused = entry.value == "paused"
+        call = GatedCall(spec.name, arguments, spec.schema, approvers, entry.key, spec.idempotent, paused)
+        try:
+            approved = await self._approvals.clear(call)
+            spec.check(approved)
+        except (CallNotApproved, AlreadySent, Invalid, TooLarge) as refusal:
+            return ToolResult.failure(refusal.message)
+        arguments.clear()
+        arguments.update(approved)
+        return None

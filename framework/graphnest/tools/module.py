@@ -4,7 +4,7 @@ from graphnest.di import Provider, module
 from graphnest.tools.client import McpRuntimeClient
 from graphnest.tools.config import ToolsConfig, load_tools_config
 from graphnest.tools.executor import ToolExecutor
-from graphnest.tools.gate import ClosedGate, Gate
+from graphnest.tools.gate import ApprovalGate, Gate
 from graphnest.tools.local import LocalTools
 from graphnest.tools.node import ToolsNode
 from graphnest.tools.servers import McpServers
@@ -16,7 +16,7 @@ from graphnest.tools.toolbox import Toolbox
     providers=[
         ToolSettings,
         Provider(ToolsConfig, use_factory=load_tools_config),
-        Provider(Gate, use_class=ClosedGate),
+        Provider(Gate, use_class=ApprovalGate),
         LocalTools,
         McpServers,
         Toolbox,

@@ -1,1 +1,1 @@
-"""People."""
+"""The routes by which people act on runs: approvals and buttons."""

@@ -1,5 +1,8 @@
 from graphnest.di import module
+from graphnest.http.people.approvals import ApprovalsController
+from graphnest.http.people.buttons import ButtonsController
 
 
-@module()
-class PeopleApiModule: ...
+@module(controllers=[ApprovalsController, ButtonsController])
+class PeopleApiModule:
+    """`/approvals`, `/callback` and a thread's buttons."""

@@ -124,7 +124,11 @@ class Admission:
         if answer is not UNSET and not (run.checkpoint_id and not thread.pause):
             run = replace(run, answers=resume.answered(thread, answer))
         run = await self._placement.place(key, thread, drafted, run)
-        if guarded := thread.guarded_against(run):
+        # What a queued run answers is left to the check at this run's start.
+        taken = resume.taken(thread)
+        if taken and drafted.request.cleared:
+            raise Conflict("The thread is being resumed, which may settle this wait too.", code="thread_busy")
+        if guarded := [each for each in thread.guarded_against(run) if each.id not in taken]:
             raise _Gated(guarded, resume.by_id(answer, run.answers) if run.answers else {})
         if thread.queue and (run.strategy == "interrupt" or run.strategy == "rollback"):
             thread = thread.cancelling([each.id for each in thread.queue], run.strategy)

@@ -18,16 +18,21 @@ def by_id(resume: Any, ids: list[str]) -> dict[str, Any]:
     return dict(resume) if names_ids(resume) else {ids[0]: resume}
 
 
+def taken(thread: Thread) -> set[str]:
+    """The interrupts that a queued run already answers."""
+    return {key for run in thread.queue if not run.cancel for key in run.answers}
+
+
 def answered(thread: Thread, resume: Any) -> list[str]:
     """The interrupts that `resume` answers. One that a queued run already answers is no longer open."""
-    taken = {key for run in thread.queue if not run.cancel for key in run.answers}
-    pending = [each.id for each in thread.pause.interrupts if each.id not in taken] if thread.pause else []
+    closed = taken(thread)
+    pending = [each.id for each in thread.pause.interrupts if each.id not in closed] if thread.pause else []
     if names_ids(resume):
         require_pending(list(resume), pending)
         return list(resume)
     if not pending:
         raise Conflict("The thread is not waiting for an answer.", code="not_waiting")
-    if len(pending) > 1 or taken:
+    if len(pending) > 1 or closed:
         raise Invalid("Several interrupts are pending. Send `resume` as an object by id.", interrupts=pending)
     return pending
 

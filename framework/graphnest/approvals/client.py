@@ -1,0 +1,60 @@
+"""What nodes inject to ask a person."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
+
+from graphnest.approvals.asking import Asking, key_of
+from graphnest.approvals.question import Question
+from graphnest.approvals.record import Approval, Record
+from graphnest.approvals.store import ApprovalStore
+from graphnest.approvals.waits import Waits
+from graphnest.context import RunContext, current_run
+from graphnest.errors import NotFound
+from graphnest.webhooks import Webhooks
+
+
+class ApprovalOptions(TypedDict, total=False):
+    approvers: Sequence[str]
+    approval_request_id: str | None
+    approval_request_url: str | None
+    expires_in_hours: float | None
+    webhook: str | None
+
+
+class ApprovalClient:
+    """A wait pauses the run and holds no worker. The node then starts again, and each call finds its own approval."""
+
+    def __init__(self, asking: Asking, store: ApprovalStore, webhooks: Webhooks) -> None:
+        self._asking, self._store, self._webhooks = asking, store, webhooks
+
+    async def ask(self, payload: Any = None, **options: Unpack[ApprovalOptions]) -> Approval:
+        """Request an approval, and wait for it."""
+        run = current_run()
+        async with Waits.of(run).asking():
+            return self._asking.verdict(run, await self._open(run, Question(payload=payload, **options))).view()
+
+    async def request_approval(self, payload: Any = None, **options: Unpack[ApprovalOptions]) -> Approval:
+        """Put the question in the inbox, and go on. It is withdrawn if the run fails or is cancelled."""
+        return (await self._open(current_run(), Question(payload=payload, **options))).view()
+
+    async def get_approval_status(self, id: str) -> Approval:
+        """An approval of this thread, as it stands."""
+        return (await self._get(current_run(), id)).view()
+
+    async def wait_for_approval(self, id: str) -> Approval:
+        """An approval of this thread, once it is no longer pending."""
+        run = current_run()
+        async with Waits.of(run).asking():
+            return self._asking.verdict(run, await self._get(run, id)).view()
+
+    async def _open(self, run: RunContext, question: Question) -> Record:
+        entry = run.journal.entry("approval", "", lambda: [question.payload, question.approvers])
+        seed = [run.idempotency_key, entry.key]
+        if question.webhook:
+            await self._webhooks.check_url(question.webhook)
+        return await self._asking.open(run, seed, question)
+
+    async def _get(self, run: RunContext, id: str) -> Record:
+        if (record := await self._store.get(key_of(run), id)) is None:
+            raise NotFound(f"The thread has no approval `{id[:80]}`.")
+        return record

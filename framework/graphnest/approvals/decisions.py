@@ -1,0 +1,69 @@
+"""What callers do to approvals from outside a run."""
+
+from msgspec.structs import replace
+
+from graphnest.approvals import rights
+from graphnest.approvals.chores import Chores
+from graphnest.approvals.inbox import visible
+from graphnest.approvals.question import Question
+from graphnest.approvals.record import Approval, Record, name_of
+from graphnest.approvals.settings import ApprovalSettings
+from graphnest.approvals.store import ApprovalStore, approval_id
+from graphnest.approvals.verdict import Verdict, require_pending
+from graphnest.context import OPERATOR, Caller
+from graphnest.errors import Conflict, Forbidden
+from graphnest.runs import Key, new_id
+from graphnest.webhooks import Webhooks
+
+
+class Decisions:
+    """A decision is one conditional write, so of many exactly one wins."""
+
+    def __init__(self, store: ApprovalStore, chores: Chores, settings: ApprovalSettings, webhooks: Webhooks) -> None:
+        self._store, self._chores, self._settings, self._webhooks = store, chores, settings, webhooks
+
+    async def decide(self, caller: Caller, id: str, verdict: Verdict) -> Approval:
+        """Store the decision. The run goes on by itself, as its requester."""
+        record = visible(caller, id, await self._store.find(id))
+        rights.require_approver(caller, record)
+        return await self._follow(await self._store.change(record, lambda it: verdict.applied(it, name_of(caller))))
+
+    async def relay(self, id: str, verdict: Verdict, by: str) -> Approval:
+        """Store an outside system's decision, by our id or its own. Its repeats succeed, and change nothing."""
+        found = [record] if (record := await self._store.find(id)) else await self._store.named("request", id)
+        if len(found) > 1:
+            raise Conflict("Several approvals have this `approval_request_id`. Send the `id`.", code="ambiguous")
+        record = visible(OPERATOR, id, *found)
+
+        def decide(latest: Record) -> Record | None:
+            return None if (latest.status, latest.decided_by) == (verdict.decision, by) else verdict.applied(latest, by)
+
+        return await self._follow(await self._store.change(record, decide))
+
+    async def withdraw(self, caller: Caller, id: str) -> Approval:
+        """Take the question back. A run that waits for it goes on, with the status `withdrawn`."""
+        record = visible(caller, id, await self._store.find(id))
+        if caller.owner != record.requester.owner and not caller.is_operator:
+            raise Forbidden("Only the requester can withdraw an approval.")
+
+        def withdraw(latest: Record) -> Record:
+            require_pending(latest)
+            return latest.closed("withdrawn", name_of(caller))
+
+        return await self._follow(await self._store.change(record, withdraw))
+
+    async def request(self, caller: Caller, question: Question, execution_id: str = "") -> Approval:
+        """An approval that no run waits for. With an `approval_request_id`, asking again gives the first."""
+        if not caller.trusted:
+            raise Forbidden("Only a back end can request an approval from outside a run.")
+        if question.webhook:
+            await self._webhooks.check_url(question.webhook)
+        id = approval_id(Key(caller.owner, ""), ["outside", question.approval_request_id or new_id()])
+        draft = replace(question.record(id, caller, self._settings), execution_id=execution_id)
+        record = await self._store.add(draft)
+        if (record.payload, record.approvers) != (draft.payload, draft.approvers):
+            raise Conflict("This `approval_request_id` was used for a different question.", code="approval_mismatch")
+        return record.view()
+
+    async def _follow(self, record: Record) -> Approval:
+        return (await self._chores.attempt(record)).view()

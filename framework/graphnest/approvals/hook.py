@@ -1,0 +1,61 @@
+"""What the end of a run means for its approvals."""
+
+import asyncio
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from graphnest.approvals.asking import OUTPUT
+from graphnest.approvals.chores import Chores
+from graphnest.approvals.record import Record
+from graphnest.approvals.store import ApprovalStore
+from graphnest.approvals.waits import Waits
+from graphnest.approvals.waker import Waker, awaited
+from graphnest.context import RunContext, to_json, to_plain
+from graphnest.runs import Hooks, Key, Reply, Run, RunHook
+from graphnest.runs.state.store import ThreadStore
+
+_EFFECT = "approvals"
+
+
+class ApprovalHook(RunHook):
+    def __init__(self, store: ApprovalStore, waker: Waker, chores: Chores, threads: ThreadStore, hooks: Hooks) -> None:
+        self._store, self._waker, self._chores, self._threads = store, waker, chores, threads
+        hooks.add(self)
+        hooks.on_effect(_EFFECT, self._after_run)
+
+    def around(self, context: RunContext, run: Run) -> AbstractContextManager[object]:
+        return _checked(context) if run.execution_id or run.attempts > 1 else nullcontext()
+
+    def ending(self, key: Key, run: Run, context: RunContext) -> Iterable[tuple[str, bytes]]:
+        stopped = run.status not in ("success", "waiting")
+        if not (context.outputs.get(OUTPUT) or run.cleared or (stopped and run.execution_id)):
+            return ()
+        return [(_EFFECT, to_json(context.execution_id if stopped else None))]
+
+    async def presenting(self, key: Key, reply: Reply) -> None:
+        if reply.approvals:
+            records = await asyncio.gather(*(self._store.get(key, each["id"]) for each in reply.approvals))
+            reply.approvals = [to_plain(record.view()) for record in records if record]
+
+    async def _after_run(self, key: Key, payload: bytes) -> None:
+        """Resume for what was decided meanwhile, and withdraw what a stopped execution no longer waits for."""
+        ids = awaited(await self._threads.get(key))
+        if stopped := json.loads(payload):
+            for record in await self._store.named("execution", stopped):
+                if record.key == key and record.status == "pending" and record.id not in ids:
+                    await self._chores.attempt(await self._store.change(record, _abandoned))
+        for found in await asyncio.gather(*(self._store.get(key, id) for id in ids)):
+            if found and found.status != "pending":
+                await self._waker.wake(found)
+
+
+def _abandoned(record: Record) -> Record | None:
+    return record.closed("withdrawn", None, wake_id="") if record.status == "pending" else None
+
+
+@contextmanager
+def _checked(context: RunContext) -> Iterator[None]:
+    yield
+    if isinstance(context.journal, Waits):
+        context.journal.check_replay()

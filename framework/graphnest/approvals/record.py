@@ -1,0 +1,165 @@
+"""An approval as it is stored, and as callers see it."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from graphnest.context import Caller
+from graphnest.runs import Key, new_id
+from graphnest.storage import Collection, Index
+
+Status = Literal["pending", "approved", "rejected", "request_changes", "expired", "withdrawn"]
+HEAD_START_SECONDS = 2.0
+"""Whoever changes a record does the work that follows. After this long, any replica does."""
+KEEP_SECONDS = 30 * 24 * 3600
+"""How long an approval with no thread outlives its expiry. The others go with their thread."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approval:
+    """A question to a person. Once it is `approved`, act on `payload`: it holds the approver's edits."""
+
+    id: str
+    status: Status
+    payload: Any
+    feedback: str | None = None
+    original_payload: Any = None
+    """What was asked, if the approver edited it."""
+    tool: str | None = None
+    agent_id: str | None = None
+    """The other service that owns the approval, and where it is decided."""
+    approvers: list[str]
+    tenant_id: str
+    requested_by: str
+    thread_id: str | None
+    execution_id: str | None
+    resume_run_id: str | None = None
+    approval_request_id: str | None = None
+    approval_request_url: str | None = None
+    created_at: str
+    expires_at: str
+    decided_by: str | None = None
+    decided_at: str | None = None
+
+    @property
+    def approved(self) -> bool:
+        return self.status == "approved"
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """`payload`, `edited` and `schema` are JSON. What was asked never changes, and the status changes once."""
+
+    id: str
+    requester: Caller
+    thread_id: str = ""
+    execution_id: str = ""
+    payload: bytes
+    approvers: list[str] = []
+    tool: str = ""
+    schema: bytes = b""
+    request_id: str = ""
+    request_url: str = ""
+    webhook: str = ""
+    agent_id: str = ""
+    foreign_id: str = ""
+    """The id at `agent_id`, for as long as that service has to be watched or told."""
+    created_at: float
+    expires_at: float
+
+    status: Status = "pending"
+    feedback: str | None = None
+    edited: bytes = b""
+    decided_by: str | None = None
+    decided_at: float = 0.0
+
+    wake_id: str = ""
+    """The id for the run that resumes the thread. It is stored first, so that submitting it is safe to repeat."""
+    woken: bool = False
+    announced: str = ""
+    """The last status that the webhook was given."""
+    sent: int = 0
+    """How often the approved tool call was started."""
+    check_at: float | None = None
+
+    @property
+    def key(self) -> Key:
+        return Key(self.requester.owner, self.thread_id)
+
+    @property
+    def current_status(self) -> Status:
+        return "expired" if self.status == "pending" and self.expires_at <= time.time() else self.status
+
+    def closed(self, status: Status, by: str | None, *, wake_id: str | None = None, **facts: Any) -> "Record":
+        """The record with its verdict, and due, so that a crash right after the write still resumes the run."""
+        now, wake_id = time.time(), new_id() if wake_id is None else wake_id
+        check_at = now + HEAD_START_SECONDS
+        return replace(self, status=status, decided_by=by, decided_at=now, wake_id=wake_id, check_at=check_at, **facts)
+
+    def view(self) -> Approval:
+        return Approval(
+            id=self.id,
+            status=self.status,
+            payload=json.loads(self.edited or self.payload),
+            feedback=self.feedback,
+            original_payload=json.loads(self.payload) if self.edited else None,
+            tool=self.tool or None,
+            agent_id=self.agent_id or None,
+            approvers=list(self.approvers),
+            tenant_id=self.requester.tenant_id,
+            requested_by=name_of(self.requester),
+            thread_id=self.thread_id or None,
+            execution_id=self.execution_id or None,
+            resume_run_id=self.wake_id if self.woken else None,
+            approval_request_id=self.request_id or None,
+            approval_request_url=self.request_url or None,
+            created_at=_iso(self.created_at),
+            expires_at=_iso(self.expires_at),
+            decided_by=self.decided_by,
+            decided_at=_iso(self.decided_at) if self.decided_at else None,
+        )
+
+
+def name_of(caller: Caller) -> str:
+    return caller.user_id or "operator"
+
+
+def term(*parts: str) -> str:
+    return json.dumps(parts)
+
+
+def position(record: Record) -> str:
+    return f"{record.created_at:018.6f}-{record.id}"
+
+
+def _audiences(record: Record) -> Iterator[tuple[str, ...]]:
+    tenant, user = record.requester.owner
+    yield from (("all",), ("tenant", tenant), ("user", tenant, user))
+    if not record.agent_id:
+        yield from (("role", tenant, role) for role in record.approvers or [""])
+
+
+def _terms(record: Record) -> Iterator[str]:
+    for audience in _audiences(record):
+        yield from (term(*audience, ""), term(*audience, record.status))
+    names = {"id": record.id, "execution": record.execution_id, "request": record.request_id}
+    yield from (term(kind, value) for kind, value in names.items() if value)
+
+
+def _due(record: Record) -> float | None:
+    if record.status == "pending":
+        return min(record.expires_at, record.check_at or record.expires_at)
+    return record.check_at or (None if record.thread_id else record.expires_at + KEEP_SECONDS)
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+LISTED = Index[Record]("listed", _terms, position, owned=False, system=True)
+APPROVALS = Collection("approvals", Record, (LISTED,), due=_due)

@@ -1,0 +1,32 @@
+"""`/callback`, and a thread's buttons."""
+
+from fastapi import Response
+from pydantic import Field
+
+from graphnest.callbacks import ButtonsPage, ClickResult, Clicks, Listing
+from graphnest.context import Caller
+from graphnest.di import controller, get, post
+from graphnest.http.responses import Body, Json
+from graphnest.runs import Key
+
+
+class ClickBody(Body):
+    token: str = Field(description="From a button of a reply.")
+    platform: str | None = Field(None, max_length=100, examples=["telegram"])
+
+
+@controller()
+class ButtonsController:
+    def __init__(self, clicks: Clicks, listing: Listing) -> None:
+        self._clicks, self._listing = clicks, listing
+
+    @post("/callback", tags=["Buttons"], response_model=ClickResult)
+    async def click(self, body: ClickBody, caller: Caller) -> Response:
+        """Click one's own button. A repeated click gets the first success."""
+        return Json(await self._clicks.click(caller, body.token, body.platform))
+
+    @get("/threads/{thread_id}/buttons", tags=["Buttons"], response_model=ButtonsPage)
+    async def list_buttons(self, thread_id: str, caller: Caller, limit: int = 20, cursor: str | None = None) -> Response:
+        """The thread's buttons, with fresh tokens, and its patches, by message and newest first."""
+        page = await self._listing.page(Key(caller.owner, thread_id), limit=limit, cursor=cursor)
+        return Json(page, headers={"Cache-Control": "no-store"})
