@@ -42,7 +42,9 @@ class Verdict(BaseModel):
     def applied(self, record: Record, by: str, wake_id: str | None = None) -> Record:
         require_pending(record)
         if record.agent_id:
-            raise Conflict(f"The service `{record.agent_id}` owns this approval. Decide it there.", code="not_the_owner")
+            raise Conflict(
+                f"The service `{record.agent_id}` owns this approval. Decide it there.", code="not_the_owner"
+            )
         return record.closed(self.decision, by, wake_id=wake_id, feedback=self.feedback, edited=self._edited(record))
 
     def _edited(self, record: Record) -> bytes:

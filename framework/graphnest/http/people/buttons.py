@@ -26,7 +26,9 @@ class ButtonsController:
         return Json(await self._clicks.click(caller, body.token, body.platform))
 
     @get("/threads/{thread_id}/buttons", tags=["Buttons"], response_model=ButtonsPage)
-    async def list_buttons(self, thread_id: str, caller: Caller, limit: int = 20, cursor: str | None = None) -> Response:
+    async def list_buttons(
+        self, thread_id: str, caller: Caller, limit: int = 20, cursor: str | None = None
+    ) -> Response:
         """The thread's buttons, with fresh tokens, and its patches, by message and newest first."""
         page = await self._listing.page(Key(caller.owner, thread_id), limit=limit, cursor=cursor)
         return Json(page, headers={"Cache-Control": "no-store"})
