@@ -1,9 +1,35 @@
 """Discovery as a module."""
 
 from graphnest.di import module
+from graphnest.discovery.announcer import Announcer
+from graphnest.discovery.children import Children
+from graphnest.discovery.direct import DirectCalls
+from graphnest.discovery.directory import Directory
 from graphnest.discovery.entries import Entries
+from graphnest.discovery.hops import Hops
+from graphnest.discovery.incoming import Incoming
 from graphnest.discovery.offers import Offers
+from graphnest.discovery.own import OwnOffers
+from graphnest.discovery.parents import Parents
+from graphnest.discovery.settings import DiscoverySettings
+from graphnest.discovery.signals import Signals
+from graphnest.discovery.source import DiscoveredTools
+from graphnest.discovery.transport import Transport
+from graphnest.tools import ToolSettings
+
+_SHARED = [Directory, Entries, Hops, Incoming, Offers]
+_PRIVATE = [
+    Announcer,
+    Children,
+    DirectCalls,
+    DiscoveredTools,
+    DiscoverySettings,
+    OwnOffers,
+    Parents,
+    Signals,
+    Transport,
+]
 
 
-@module(providers=[Entries, Offers], exports=[Entries, Offers], is_global=True)
+@module(providers=[*_SHARED, *_PRIVATE, ToolSettings], exports=_SHARED, is_global=True)
 class DiscoveryModule: ...

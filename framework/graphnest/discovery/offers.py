@@ -7,16 +7,21 @@ from typing import Any
 from graphnest.config import ServiceInfo
 from graphnest.discovery.capability import Capability
 from graphnest.errors import StartupError
-from graphnest.runs import RunRequest
+from graphnest.runs import Reply, RunRequest
+from graphnest.tools import ToolResult
 from graphnest.tools.spec import TOOL_NAME
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """`request` checks a call's arguments and gives its run. A tool that needs no thread has none."""
+    """`request` checks a call's arguments and gives its run, and `result` reads that run's reply.
+
+    A tool that needs no thread has no `request`.
+    """
 
     capability: Capability
     request: Callable[[dict[str, Any]], RunRequest] | None = None
+    result: Callable[[Reply], ToolResult] = lambda reply: ToolResult(True, reply.output)
 
 
 class Offers:

@@ -1,0 +1,128 @@
+"""The calling side of a call that runs on a thread of another service."""
+
+import asyncio
+from collections.abc import Iterable
+
+import msgspec
+
+from graphnest.config import ServiceInfo
+from graphnest.context import RunContext
+from graphnest.discovery.answer import Answer
+from graphnest.discovery.capability import Capability
+from graphnest.discovery.directory import Directory
+from graphnest.discovery.signals import Signals, child_thread
+from graphnest.discovery.transport import Transport
+from graphnest.runs import Hooks, Key, Run, RunHook
+from graphnest.runs.state.store import ThreadStore
+from graphnest.storage import ANY, Collection, Index, Storage
+from graphnest.tools import Invocation, ToolResult
+
+_ABANDONED = "discovery.abandoned"
+_PAGE = 200
+
+
+class Child(msgspec.Struct, frozen=True):
+    """It is stored before the call is sent, in its parent's thread and under its own thread's id."""
+
+    service: str
+    thread_id: str
+    parent_thread: str
+    execution_id: str
+    is_open: bool = True
+
+
+def _open_terms(child: Child) -> list[str]:
+    return [f"parent:{child.parent_thread}", f"child:{child.thread_id}"] if child.is_open else []
+
+
+OPEN = Index[Child]("open", _open_terms)
+CHILDREN = Collection("children", Child, (OPEN,))
+
+
+class Children(RunHook):
+    """A child outlives a broken connection, as its parent may come back for it, but not its parent's execution."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        hooks: Hooks,
+        threads: ThreadStore,
+        directory: Directory,
+        transport: Transport,
+        signals: Signals,
+        service: ServiceInfo,
+    ) -> None:
+        self._table = storage.table(CHILDREN)
+        self._threads, self._directory, self._transport, self._signals = threads, directory, transport, signals
+        self._service = service.name
+        hooks.add(self)
+        hooks.on_effect(_ABANDONED, self._cancel_abandoned)
+
+    async def call(self, run: RunContext, capability: Capability, call: Invocation) -> ToolResult:
+        child = Child(call.spec.agent_id, child_thread(self._service, call.key), run.thread_id, run.execution_id)
+        if run.durability is None:
+            return await self._call_with_no_thread(run, child, capability, call)
+        mine, unanswered = self._table.of(run.caller.owner), run.locals.setdefault(Children, set())
+        unanswered.add(child)
+        await mine.put(run.thread_id, child.thread_id, child, revision=ANY)
+        answer = await self._ask(run, child, capability, call)
+        await mine.put(run.thread_id, child.thread_id, _closed(child), revision=ANY, durable=False)
+        unanswered.discard(child)
+        return answer.result()
+
+    def ending(self, key: Key, run: Run, context: RunContext) -> Iterable[tuple[str, bytes]]:
+        """An earlier attempt, or the run whose pause this one ended, may have left children too."""
+        inherits = run.attempts > 1 or run.execution_id or run.cleared
+        is_owed = context.locals.get(Children) or (inherits and self._directory.peers)
+        return [(_ABANDONED, b"")] if is_owed else []
+
+    async def erasing(self, key: Key) -> None:
+        """A child holds a copy of what its parent sent."""
+        mine, start = self._table.of(key.owner), None
+        while self._directory.peers and (page := await mine.range(key.thread_id, start=start, limit=_PAGE)):
+            children = [(each.value.service, Key(key.owner, each.id)) for each in page]
+            await asyncio.gather(*(self._signals.send(service, "erase", child) for service, child in children))
+            start = page[-1].id + "+"
+
+    async def _ask(self, run: RunContext, child: Child, capability: Capability, call: Invocation) -> Answer:
+        facts = {"service": child.service, "name": capability.name, "thread_id": child.thread_id}
+        try:
+            answer = await self._transport.call(run, capability, call)
+        except BaseException:
+            run.trace("child", **facts, status="unanswered")
+            raise
+        run.trace("child", **facts, status=answer.status, **{k: answer.facts.get(k) for k in ("run_id", "usage")})
+        return answer
+
+    async def _call_with_no_thread(
+        self, run: RunContext, child: Child, capability: Capability, call: Invocation
+    ) -> ToolResult:
+        """Nothing comes back for such a call, and nothing can wait for it."""
+        answer = None
+        try:
+            answer = await self._ask(run, child, capability, call)
+        finally:
+            if answer is None or answer.status == "pending":
+                await self._signals.send(child.service, "cancel", Key(run.caller.owner, child.thread_id))
+        if answer.status == "pending":
+            return ToolResult.failure(f"`{call.spec.name}` needs approval, which only a run on a thread can wait for.")
+        return answer.result()
+
+    async def _cancel_abandoned(self, key: Key, _: bytes) -> None:
+        mine, after = self._table.of(key.owner), None
+        while page := await mine.scan(OPEN, f"parent:{key.thread_id}", after=after, limit=_PAGE):
+            going, after = await self._executions(key), page[-1].cursor
+            for child in (each.value for each in page if each.value.execution_id not in going):
+                await self._signals.send(child.service, "cancel", Key(key.owner, child.thread_id))
+                await mine.update(key.thread_id, child.thread_id, lambda now: now and _closed(now))
+
+    async def _executions(self, key: Key) -> set[str]:
+        """Those that are queued, running or paused on the thread."""
+        if (thread := await self._threads.get(key)) is None:
+            return set()
+        paused = {thread.pause.execution_id} if thread.pause else set()
+        return paused | {run.execution_id or run.id for run in thread.queue}
+
+
+def _closed(child: Child) -> Child:
+    return msgspec.structs.replace(child, is_open=False)

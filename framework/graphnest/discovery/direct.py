@@ -1,0 +1,39 @@
+"""A shared tool that is safe to repeat runs with no thread, so a call costs no write."""
+
+from typing import Any
+
+from graphnest.context import Caller, Parent, RunContext, Secrets, entered
+from graphnest.di import Injector
+from graphnest.graphs import GraphSettings
+from graphnest.runs import RunSettings, SecretsProvider, new_id
+from graphnest.runs.entry.pressure import Pressure
+from graphnest.runs.state.store import ThreadStore
+from graphnest.tools import ToolExecutor, ToolResult, allow_tools
+
+_NO_SETTINGS = GraphSettings()
+
+
+class DirectCalls:
+    def __init__(
+        self,
+        executor: ToolExecutor,
+        injector: Injector,
+        secrets: SecretsProvider,
+        settings: RunSettings,
+        threads: ThreadStore,
+    ) -> None:
+        self._executor, self._injector, self._secrets = executor, injector, secrets
+        self._pressure = Pressure(settings, threads)
+
+    async def call(
+        self, caller: Caller, parent: Parent | None, name: str, arguments: dict[str, Any], key: str | None
+    ) -> ToolResult:
+        """The tool has a `current_run()` and a run scope, as in any run."""
+        self._pressure.count_request(caller)
+        run_id, secrets = new_id(), Secrets(await self._secrets.secrets_for(caller))
+        run = RunContext(
+            caller=caller, settings=_NO_SETTINGS, run_id=run_id, execution_id=run_id, parent=parent, secrets=secrets
+        )
+        with entered(run), allow_tools([name], grant=True):
+            async with self._injector.run_scope():
+                return await self._executor.execute(name, arguments, key=key)

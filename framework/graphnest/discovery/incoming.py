@@ -1,0 +1,129 @@
+"""Calls that this service answers, for other services and for MCP clients."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphnest.context import Caller, Parent, digest
+from graphnest.discovery.answer import Answer
+from graphnest.discovery.direct import DirectCalls
+from graphnest.discovery.entries import Entries
+from graphnest.discovery.offers import Offer
+from graphnest.discovery.settings import DiscoverySettings
+from graphnest.discovery.signals import child_thread
+from graphnest.errors import Conflict, GraphnestError, NotFound, RateLimited, Unavailable
+from graphnest.runs import Key, Outcome, Run, RunRequest, Runs, Threads, Ticket
+from graphnest.tools.arguments import plain_arguments
+
+_PENDING = "Nothing is done yet: this waits for a person's approval, and goes on by itself once they have decided."
+_ASKS = "The run stopped to ask a question, which cannot be answered through this call."
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call from another service has its `parent`, and always a `key`."""
+
+    caller: Caller
+    offer: Offer
+    arguments: dict[str, Any]
+    key: str | None = None
+    parent: Parent | None = None
+
+
+class Incoming:
+    def __init__(
+        self, entries: Entries, direct: DirectCalls, runs: Runs, threads: Threads, settings: DiscoverySettings
+    ) -> None:
+        self._entries, self._direct, self._runs, self._threads = entries, direct, runs, threads
+        self._max_depth = settings.max_call_depth
+
+    async def answer(self, call: Call) -> Answer:
+        """A refusal or a failure is an error answer. Only those that mean "try again" are raised.
+
+        Cancelling this cancels the run, unless the call has a key, by which its caller can come back for it.
+        """
+        if call.parent and call.parent.depth > self._max_depth:
+            return Answer("error", f"Calls between services may be nested {self._max_depth} deep.")
+        try:
+            if call.offer.request:
+                return await self._run(call, call.offer.request(plain_arguments(call.arguments)))
+            key = call.key and digest([call.caller.owner, call.parent and call.parent.service, call.key])
+            name = call.offer.capability.name
+            return Answer.of(await self._direct.call(call.caller, call.parent, name, call.arguments, key))
+        except (RateLimited, Unavailable):
+            raise
+        except GraphnestError as refusal:
+            return Answer("error", refusal.message)
+
+    async def _run(self, call: Call, request: RunRequest) -> Answer:
+        ticket = await self._ticket(call, request)
+        while True:
+            outcome = await self._wait(call, ticket)
+            if outcome.run.status != "waiting" or await self._still_waits(ticket.key, outcome.run):
+                return await self._read(call, ticket.key, outcome)
+            latest = await self._latest(ticket.key, _execution(outcome.run))
+            if latest is None or latest.id == outcome.run.id:
+                return Answer("error", "The call was withdrawn while it waited.", facts=_ids(outcome))
+            ticket = await self._runs.join(ticket.key, latest.id)
+
+    async def _ticket(self, call: Call, request: RunRequest) -> Ticket:
+        """A keyed call has a thread of its own, on which a repeat finds it after any number of waits."""
+        caller, parent = call.caller, call.parent
+        if call.key is None or (request.thread_id and not parent):
+            return await self._entries.submit(caller, replace(request, idempotency_key=call.key))
+        asked = digest([call.offer.capability.name, call.arguments, call.key])
+        key = Key(caller.owner, child_thread(parent.service, call.key) if parent else f"mcp-{asked}")
+        if earlier := await self._earlier(key, parent):
+            return await self._runs.join(key, earlier.id)
+        once = digest([asked, parent and parent.run_id])
+        own = replace(request, thread_id=key.thread_id, temporary=bool(parent), idempotency_key=once, parent=parent)
+        return await self._entries.submit(caller, own)
+
+    async def _earlier(self, key: Key, parent: Parent | None) -> Run | None:
+        """The thread's owner can add runs to it, but none that has a parent."""
+        runs = [run for run in await self._newest_first(key) if run.spec.parent or not parent]
+        return next((run for run in runs if _execution(run) == _execution(runs[-1])), None)
+
+    async def _latest(self, key: Key, execution_id: str) -> Run | None:
+        return next((run for run in await self._newest_first(key) if _execution(run) == execution_id), None)
+
+    async def _newest_first(self, key: Key) -> list[Run]:
+        try:
+            return [run async for run in self._runs.newest_first(key)]
+        except NotFound:
+            return []
+
+    async def _wait(self, call: Call, ticket: Ticket) -> Outcome:
+        try:
+            return await self._runs.wait(ticket)
+        except asyncio.CancelledError:
+            if call.key is None:
+                with suppress(Conflict, NotFound):
+                    await self._runs.cancel(ticket.key, ticket.run.id)
+            raise
+
+    async def _still_waits(self, key: Key, run: Run) -> bool:
+        pause = (await self._threads.get(key)).pause
+        return pause is not None and pause.execution_id == _execution(run)
+
+    async def _read(self, call: Call, key: Key, outcome: Outcome) -> Answer:
+        try:
+            reply = await self._runs.reply(call.caller, key, outcome)
+        except GraphnestError as failure:
+            return Answer("error", failure.message, facts=_ids(outcome))
+        facts = {**_ids(outcome), "usage": reply.usage}
+        if reply.status == "success":
+            return Answer.of(call.offer.result(reply), facts)
+        data = {**_ids(outcome), "status": "waiting", "approvals": reply.approvals, "interrupts": reply.interrupts}
+        if reply.approvals:
+            return Answer("pending", _PENDING, data, {**facts, "approvals": reply.approvals})
+        return Answer("error", _ASKS, data, facts)
+
+
+def _execution(run: Run) -> str:
+    return run.execution_id or run.id
+
+
+def _ids(outcome: Outcome) -> dict[str, Any]:
+    return {"thread_id": outcome.thread_id, "run_id": outcome.run.id}

@@ -1,0 +1,35 @@
+"""A chore that a process does for as long as it serves."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from graphnest.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+
+class Repeat:
+    """A failed round is made up for by the next."""
+
+    def __init__(self, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+        self._chore, self._seconds = chore, seconds
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._forever())
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _forever(self) -> None:
+        while True:
+            await asyncio.sleep(self._seconds)
+            try:
+                await self._chore()
+            except Unavailable:
+                continue  # `/ready` reports the database.
+            except Exception:
+                logger.exception("A round of discovery failed.")
