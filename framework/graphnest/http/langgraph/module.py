@@ -5,6 +5,7 @@ from graphnest.http.langgraph.graphs import GraphsController
 from graphnest.http.langgraph.info import InfoController
 from graphnest.http.langgraph.run_records import RunRecordsController
 from graphnest.http.langgraph.runs import RunsController
+from graphnest.http.langgraph.slashes import AfterThreadRoutes, BeforeThreadRoutes
 from graphnest.http.langgraph.states import StatesController
 from graphnest.http.langgraph.streaming.streams import ApiStreams
 from graphnest.http.langgraph.threads import ThreadsController
@@ -18,8 +19,8 @@ from graphnest.runs.watch import ThreadWatch
     providers=[ApiStreams, Waiting, ThreadEdits, ThreadSearch, ThreadWatch],
     exports=[ThreadEdits, ThreadSearch],
     is_global=True,
-    # Routes are tried in this order, and a thread's id may hold `/`: those that end in the id come last.
     controllers=[
+        BeforeThreadRoutes,
         RunsController,
         RunRecordsController,
         StatesController,
@@ -28,6 +29,7 @@ from graphnest.runs.watch import ThreadWatch
         AssistantsController,
         GraphsController,
         InfoController,
+        AfterThreadRoutes,
     ],
 )
 class LangGraphApiModule:

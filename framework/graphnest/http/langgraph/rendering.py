@@ -36,6 +36,7 @@ def thread_json(key: Key, thread: Thread, state: StateSnapshot | None) -> dict[s
         "config": {},
         "values": state.values if state and state.created_at else None,
         "interrupts": {task.id: _interrupts(task.interrupts) for task in tasks if task.interrupts},
+        "error": _thread_error(tasks) if thread.failed else None,
         "created_at": moment(thread.created_at),
         "updated_at": moment(thread.updated_at),
         "state_updated_at": (state and state.created_at) or moment(thread.updated_at),
@@ -104,6 +105,11 @@ def _kwargs(viewer: Caller, run: Run) -> dict[str, Any]:
         return options
     config = {"configurable": {**spec.configurable, "graph_version": run.version}, "tags": spec.tags}
     return {**options, "config": config, "context": spec.context or {}, "webhook": spec.webhook}
+
+
+def _thread_error(tasks: tuple[PregelTask, ...]) -> dict[str, str] | None:
+    error = next((task.error for task in tasks if task.error), None)
+    return {"error": type(error).__name__, "message": str(error)} if error else None
 
 
 def _task(task: PregelTask) -> dict[str, Any]:

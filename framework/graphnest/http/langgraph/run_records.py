@@ -27,13 +27,16 @@ class RunRecordsController:
     async def list_runs(self, key: ThreadKey, query: Annotated[RunListQuery, Query()], caller: Caller) -> Response:
         """A page of the thread's runs, newest first."""
         async with aclosing(self._runs.newest_first(key)) as runs:
-            page = await query.page().cut(run async for run in runs if query.status in (None, run_status(run)))
+            shown = (run async for run in runs if not _is_undone(run) and query.status in (None, run_status(run)))
+            page = await query.page().cut(shown)
         return Json([selected(run_json(caller, key, run), query.select) for run in page])
 
     @get(THREAD + "/runs/{run_id}", tags=TAGS, response_model=shapes.Run)
     async def get_run(self, key: ThreadKey, run_id: str, caller: Caller) -> Response:
         """One run."""
-        return Json(run_json(caller, key, await self._runs.get(key, run_id)))
+        if _is_undone(run := await self._runs.get(key, run_id)):
+            raise NotFound(f"The run `{run.id}` was rolled back.")
+        return Json(run_json(caller, key, run))
 
     @delete(THREAD + "/runs/{run_id}", tags=TAGS, **NO_CONTENT)
     async def delete_run(self, key: ThreadKey, run_id: str) -> None:
@@ -65,3 +68,8 @@ class RunRecordsController:
             count = await self._runs.cancel_owned(caller.owner, wanted, query.action)
         if not count:
             raise NotFound("No such run is pending or running.")
+
+
+def _is_undone(run: Run) -> bool:
+    """To LangGraph's clients, a rollback deletes the run."""
+    return run.cancel == "rollback" and run.shown_status == "interrupted"

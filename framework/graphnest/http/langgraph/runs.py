@@ -24,7 +24,7 @@ MAX_BATCH = 1000
 TAGS = ["Runs"]
 _STATE: dict[str, Any] = {
     "response_model": dict[str, Any],
-    "response_description": "The final state, with `__interrupt__` if the run paused; or only `__error__`.",
+    "response_description": "The graph's output, with `__interrupt__` if the run paused; or only `__error__`.",
 }
 
 

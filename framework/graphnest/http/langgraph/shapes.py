@@ -74,6 +74,7 @@ class Thread(BaseModel):
     config: Object
     values: Any = Field(description="Null before the first state, and in the operator's list of others' threads.")
     interrupts: dict[str, list[Interrupt]] = Field(description="By task id.")
+    error: dict[str, str] | None = Field(description="Why the last run's step failed.")
     created_at: datetime
     updated_at: datetime
     state_updated_at: datetime

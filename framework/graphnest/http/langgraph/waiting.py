@@ -58,7 +58,7 @@ class Waiting:
             return {"__error__": failure_json(run.failure.as_error(caller))}
         if run.shown_status == "interrupted":
             values = await self._threads.latest_values(ticket.key)
-        values = View(caller, self._versions.reader(run.version).graph).values(values)
+        values = View(caller, self._versions.reader(run.version).graph).output(values)
         if interrupts := outcome.outputs.get("interrupts"):
             return {**(values if isinstance(values, dict) else {}), "__interrupt__": interrupts}
         return values

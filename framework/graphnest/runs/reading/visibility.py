@@ -1,7 +1,7 @@
 """What of a thread's state and events an end user may see: messages, and the declared output."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from langgraph.types import PregelTask, StateSnapshot
@@ -26,11 +26,14 @@ class View:
         self.is_whole = caller.may(STATE_WRITE)
         self._has_state = graph.has_state
         self._keys = {"messages", "__interrupt__", *(graph.output_keys or ())}
+        self._output_keys = None if graph.output_keys is None else {"__interrupt__", *graph.output_keys}
 
     def values(self, values: Any) -> Any:
-        if self.is_whole or not self._has_state:
-            return values
-        return {key: value for key, value in values.items() if key in self._keys} if isinstance(values, Mapping) else {}
+        return values if self.is_whole or not self._has_state else _only(self._keys, values)
+
+    def output(self, values: Any) -> Any:
+        """What a run hands back. A graph that declares its output gives only that, whoever asks."""
+        return self.values(values) if self._output_keys is None else _only(self._output_keys, values)
 
     def metadata(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
         """LangGraph copies a run's config, and a model its settings, into the metadata of checkpoints and messages."""
@@ -61,24 +64,29 @@ class View:
 
     def event(self, event: Event) -> Event | None:
         """The event, a part of it, or None."""
-        if self.is_whole:
-            return event
         if event.kind in _FOR_EVERYONE:
-            return None if event.source and event.source.internal else event
+            return None if event.source and event.source.internal and not self.is_whole else event
         if event.kind not in ("values", "updates") or event.namespace:
-            return None
+            return event if self.is_whole else None
+        if self.is_whole and self._output_keys is None:
+            return event
         data = json.loads(event.data)
         if event.kind == "values":
-            return replace(event, data=to_json(self.values(data)))
-        return replace(event, data=to_json({node: self._update(node, update) for node, update in data.items()}))
+            return replace(event, data=to_json(self.output(data)))
+        updates = {node: self._update(node, update, self.output) for node, update in data.items()}
+        return replace(event, data=to_json(updates))
 
     def _task(self, task: PregelTask) -> PregelTask:
         error = task.error and Exception("The step failed. The service's log has the cause.")
-        return task._replace(error=error, state=None, result=self._update(task.name, task.result))
+        return task._replace(error=error, state=None, result=self._update(task.name, task.result, self.values))
 
-    def _update(self, node: str, update: Any) -> Any:
+    def _update(self, node: str, update: Any, shown: Callable[[Any], Any]) -> Any:
         if node == "__interrupt__":
             return update
         if not self._has_state:
             return None
-        return [self.values(part) for part in update] if isinstance(update, list) else update and self.values(update)
+        return [shown(part) for part in update] if isinstance(update, list) else update and shown(update)
+
+
+def _only(keys: Collection[str], values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in keys} if isinstance(values, Mapping) else {}

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from graphnest.context import Event, to_json
 from graphnest.http.langgraph.streaming.messages import Growing, Tuples, event_name
+from graphnest.http.langgraph.streaming.tools import ToolEvents
 from graphnest.http.sse import frame
 from graphnest.runs import View
 from graphnest.runs.execution.recorder import Position
@@ -19,6 +20,7 @@ class Frames:
         self._run_id, self._view, self._modes, self._start = run_id, view, frozenset(modes), start
         self._tuples = Tuples(view) if "messages-tuple" in modes else None
         self._growing = Growing(view) if "messages" in modes else None
+        self._tools = ToolEvents()
 
     @property
     def needed_from(self) -> Position:
@@ -45,7 +47,8 @@ class Frames:
             before = b"".join(frame(*each) for each in frames)
             return before + lines if lines else before[:-1]
         if event.kind in self._modes:
-            return b"event: %b\ndata: %b\n" % (event_name(event.kind, event.namespace), event.data)
+            data = self._tools.data(event.data) if event.kind == "tools" else event.data
+            return b"event: %b\ndata: %b\n" % (event_name(event.kind, event.namespace), data)
         if event.kind == "reset":
             return b'event: metadata\ndata: {"run_id":%b,%b\n' % (to_json(self._run_id), event.data[1:])
         return _GAP if event.kind == "gap" else b""

@@ -1,0 +1,104 @@
+"""How the time of a list grows with the number of threads, on SQLite and on MongoDB.
+
+    python -m benchmarks.thread_lists [--sizes 1000 100000]
+
+It fails if any list is more than twice as slow at the last size as at the first.
+"""
+
+import argparse
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+
+from graphnest import Caller
+from graphnest.runs import Threads
+from graphnest.testing import TestApp
+from tests.support.graphs import chain, echo, service
+from tests.support.mongo import ReplicaSet
+
+MAX_GROWTH = 2
+REPEATS = 60
+KEY = "a-key-for-this-benchmark-only"
+ANN, AS_ANN = Caller("ann", trusted=True), {"X-User-Id": "ann"}
+SEARCHES = {
+    "newest": {},
+    "third page": {"offset": 20},
+    "last updated": {"sort_by": "updated_at"},
+    "common metadata": {"metadata": {"graph_id": "test"}},
+    "rare metadata": {"metadata": {"graph_id": "test", "number": 7}},
+    "common metadata, last updated": {"metadata": {"graph_id": "test"}, "sort_by": "updated_at"},
+    "idle": {"status": "idle"},
+    "interrupted": {"status": "interrupted"},
+}
+LISTS = {
+    **{name: ("POST", "/threads/search", body, AS_ANN) for name, body in SEARCHES.items()},
+    "everyone's": ("POST", "/threads/search", {}, {}),
+    "runs of a thread": ("GET", "/threads/0/runs", None, AS_ANN),
+}
+
+
+async def fill(app: TestApp, start: int, stop: int) -> None:
+    """All threads are one user's, which is the hardest case for that user's lists."""
+    threads = app.get(Threads)
+    for first in range(start, stop, 500):
+        numbers = range(first, min(first + 500, stop))
+        await asyncio.gather(
+            *(threads.create(ANN, str(n), metadata={"graph_id": "test", "number": n}) for n in numbers)
+        )
+
+
+async def add_runs(app: TestApp) -> None:
+    """Twenty runs on the first thread, and one that pauses on each of the next ten."""
+    body = {"assistant_id": "test", "input": {"messages": ["Hello"]}}
+    for number in [0] * 20 + list(range(1, 11)):
+        given = {**body, "interrupt_before": "*"} if number else body
+        (await app.client.post(f"/threads/{number}/runs/wait", json=given, headers=AS_ANN)).raise_for_status()
+
+
+async def milliseconds(app: TestApp, name: str) -> float:
+    """The median. Rows are listed without their state, whose cost would hide that of the index."""
+    method, path, body, headers = LISTS[name]
+    body = None if body is None else {**body, "select": ["thread_id", "metadata", "status", "updated_at"]}
+    times = []
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        response = await app.client.request(method, path, json=body, headers=headers)
+        times.append(time.perf_counter() - started)
+        if not response.raise_for_status().json():
+            raise RuntimeError(f"The list `{name}` is empty, so its time says nothing.")
+    return statistics.median(times) * 1000
+
+
+async def measure(database_url: str, sizes: list[int]) -> dict[str, list[float]]:
+    results: dict[str, list[float]] = {name: [] for name in LISTS}
+    async with TestApp(service(chain(echo)), database_url=database_url, env={"GRAPHNEST_API_KEYS": KEY}) as app:
+        for start, size in zip([0, *sizes], sizes, strict=False):
+            await fill(app, start, size)
+            if not start:
+                await add_runs(app)
+            for name, times in results.items():
+                times.append(await milliseconds(app, name))
+    return results
+
+
+def report(database: str, sizes: list[int], results: dict[str, list[float]]) -> bool:
+    print(f"\n{database + ', median ms':32}", *(f"{size:>9,}" for size in sizes), "   growth")
+    for name, times in results.items():
+        print(f"{name:32}", *(f"{each:9.2f}" for each in times), f"{times[-1] / times[0]:8.2f}x")
+    return all(times[-1] <= MAX_GROWTH * times[0] for times in results.values())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 100_000])
+    sizes = sorted(parser.parse_args().sizes)
+    with tempfile.TemporaryDirectory() as folder, ReplicaSet(on_disk=True) as mongo:
+        urls = {"SQLite": f"sqlite:///{folder}/lists.db", "MongoDB": mongo.database_url("lists")}
+        within = [report(name, sizes, asyncio.run(measure(url, sizes))) for name, url in urls.items()]
+    return 0 if all(within) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,160 @@
+"""Sends the same calls to `langgraph dev` and to graphnest, and compares status codes, shapes and event order.
+
+    python -m scripts.differential
+
+It fails on a difference that docs/langgraph-api.md does not list, and on a listed one that no longer occurs.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+
+from scripts.differential_calls import SCENARIOS
+from tests.support.ports import free_port
+from tests.support.waiting import wait_until
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = Path.home() / ".cache/graphnest/langgraph-dev"
+PACKAGES = ("langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7")
+QUIET = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "LANGSMITH_TRACING": "false"}
+GRAPHNEST = "import graphnest, tests.langgraph_api.harness as h; graphnest.bootstrap(h.service(h.Talker), port={})"
+OPEN_ENDED = re.compile(r"metadata|config|parent_config|context|payload|kwargs|host|flags|\w+_schema")
+"""Objects that each server fills with its own facts. Only their type is compared."""
+GENERATED = re.compile(r"(lc_run--)?[0-9a-f]{8}-[0-9a-f-]{27,}")
+
+
+class Seen(NamedTuple):
+    status: int
+    shape: dict[str, set[str]]
+    order: list[str]
+
+
+class Server:
+    def __init__(self, url):
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
+        self.seen = {}
+
+    def is_up(self):
+        with suppress(httpx.TransportError):
+            return self.http.get("/ok").is_success
+
+    def send(self, name, method, path, body=None, headers=None):
+        response, shape, order, reply = self.http.request(method, path, json=body, headers=headers), {}, [], None
+        if response.headers.get("content-type", "").startswith("text/event-stream"):
+            for event, data in re.findall(r"event: (.*?)\r?\ndata: (.*?)\r?\n", response.text):
+                order.append(label(event, json.loads(data)))
+                describe(named_parts(event, json.loads(data)), event.partition("|")[0], shape)
+        elif response.content.strip():
+            describe(reply := response.json(), "", shape)
+        shape |= {header: {"header"} for header in ("location", "content-location") if header in response.headers}
+        self.seen[name] = Seen(response.status_code, shape, [each for each, _ in groupby(order)])
+        return reply
+
+
+def label(event, data):
+    """An event's place in the order. Repeats count once, since text may be cut into any number of pieces."""
+    kind = data.get("event") or data.get("type") or "" if event in ("events", "debug") else ""
+    return f"{GENERATED.sub('', event)} {kind}".strip()
+
+
+def named_parts(event, data):
+    return dict(zip(("chunk", "metadata"), data, strict=True)) if event.partition("|")[0] == "messages" else data
+
+
+def describe(value, path, shape):
+    """Add the JSON type at each path. The items of a list share its path, and a `status` counts with its value."""
+    key = path.rpartition(".")[2]
+    kind = value if key == "status" and isinstance(value, str) else type(value).__name__
+    shape.setdefault(path or "reply", set()).add(kind)
+    if isinstance(value, list):
+        for item in value:
+            describe(item, path, shape)
+    elif isinstance(value, dict) and ((path == "metadata" and "attempt" in value) or not OPEN_ENDED.fullmatch(key)):
+        for name, part in value.items():
+            describe(part, f"{path}.{GENERATED.sub('ID', name)}".lstrip("."), shape)
+
+
+def differences(theirs, ours):
+    """Each difference, with what each side had. Below a path that differs, nothing more is reported."""
+    if theirs.status != ours.status:
+        yield f"status {theirs.status} is {ours.status}", ""
+        return
+    if theirs.order != ours.order:
+        yield "order", f"{theirs.order} is {ours.order}"
+    reported = []
+    for path in sorted(theirs.shape.keys() | ours.shape.keys()):
+        wanted, got = theirs.shape.get(path), ours.shape.get(path)
+        if wanted != got and not any(path.startswith(f"{above}.") for above in reported):
+            reported.append(path)
+            yield f"{'extra' if not wanted else 'missing' if not got else 'other'} {path}", f"{wanted} is {got}"
+
+
+def kept():
+    """The patterns in the first column of the page's table."""
+    section = (ROOT / "docs/langgraph-api.md").read_text().partition("## Differences from `langgraph dev`")[2]
+    cells = re.findall(r"^\| (`.*?) \|", section.partition("\n## ")[0], re.MULTILINE)
+    return [pattern for cell in cells for pattern in re.findall(r"`(.*?)`", cell)]
+
+
+def install():
+    if not (VENV / "bin/langgraph").exists():
+        subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
+        subprocess.run([VENV / "bin/pip", "install", "--quiet", *PACKAGES], check=True)
+
+
+@contextmanager
+def running(command, port, folder):
+    """A server on loopback that gets none of the developer's variables, so no key can switch tracing on."""
+    variables = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(ROOT), **QUIET}
+    with (log := folder / f"{port}.log").open("w") as output:
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=output)
+    server = Server(f"http://127.0.0.1:{port}")
+    try:
+        wait_until(lambda: server.is_up() or process.poll() is not None, timeout=180, interval=0.3)
+        if process.poll() is not None:
+            sys.exit(log.read_text())
+        yield server
+    finally:
+        process.kill()
+        process.wait()
+
+
+def observe(command):
+    with tempfile.TemporaryDirectory() as name:
+        folder, port = Path(name), free_port()
+        (folder / "graph.py").write_text((ROOT / "tests/langgraph_api/graph.py").read_text())
+        (folder / "langgraph.json").write_text(
+            json.dumps({"dependencies": ["."], "graphs": {"test": "./graph.py:graph"}})
+        )
+        with running([str(part).format(port) for part in command], port, folder) as server:
+            for scenario in SCENARIOS:
+                scenario(server)
+            return server.seen
+
+
+def main():
+    install()
+    theirs = observe(
+        [VENV / "bin/langgraph", "dev", "--host", "127.0.0.1", "--port", "{}", "--no-browser", "--no-reload"]
+    )
+    ours = observe([sys.executable, "-c", GRAPHNEST])
+    found = {f"{name}: {what}": detail for name in theirs for what, detail in differences(theirs[name], ours[name])}
+    patterns = kept()
+    unlisted = [f"{each}  {found[each]}" for each in found if not any(fnmatchcase(each, p) for p in patterns)]
+    stale = [f"listed, but not found: {p}" for p in patterns if not any(fnmatchcase(each, p) for each in found)]
+    print(*unlisted, *stale, f"{len(theirs)} calls, {len(found)} differences, {len(unlisted)} not listed.", sep="\n")
+    return bool(unlisted or stale)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
