@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import median
 from typing import ClassVar, Protocol, TypeAlias
 
@@ -17,7 +18,7 @@ from benchmarks.upstream.script import Wish
 Sample: TypeAlias = dict[str, float]
 PACE_MS = 10
 _SHORT = Wish(20)
-_ESSAY = Wish(260)
+_ESSAY = Wish(230)
 """With its question, about 1.8 KB."""
 
 
@@ -159,7 +160,13 @@ def _flow(answers: Sequence[Answer]) -> Sample:
     first = [each.arrivals[0] - each.asked for each in answers if each.arrivals]
     # A reply that came in one piece was held for all of its time.
     gaps = [gap for each in answers if each.arrivals for gap in _gaps(each.arrivals) or [each.seconds]]
-    return {**_spread("first_token", first), **_spread("gap", gaps)} if first else {}
+    return {**_spread("first_token", first), **_spread("gap", gaps), "gap_ms": 1000 * _typical(gaps)} if first else {}
+
+
+def _typical(gaps: Sequence[float]) -> float:
+    """The median weighted by time. In a plain median, the short gaps inside a batch would hide the long ones."""
+    ordered = sorted(gaps)
+    return ordered[bisect_left(list(accumulate(ordered)), sum(ordered) / 2)]
 
 
 def _gaps(arrivals: Sequence[float]) -> list[float]:

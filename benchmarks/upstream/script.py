@@ -19,6 +19,8 @@ TOOL_CALLS = 3
 _WORD = re.compile(r"[A-Za-z][a-z]*[.,;:]?")
 _PROMPT = re.compile(r"Answer in (\d+) words, (\d+) ms apart\.")
 _RESULT_WORDS = 30
+_SURPRISE_EVERY = 3
+_ANY = ""
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,14 @@ def digest(texts: Iterable[str], start: int = 0) -> int:
 
 
 def prose(seed: int, length: int) -> list[str]:
-    """Words that follow each other as they do in Python's reference manual, so they compress much as English does."""
+    """Words that mostly follow each other as they do in Python's reference manual.
+
+    Now and then any word comes instead. That keeps a long thread from compressing far better than real English.
+    """
     followers, word, words = _followers(), "The", []
-    for draw in array("H", Random(seed).randbytes(2 * length)):
-        choices = followers[word]
-        word = choices[draw % len(choices)]
+    for draw in array("I", Random(seed).randbytes(4 * length)):
+        choices = followers[word if draw % _SURPRISE_EVERY else _ANY]
+        word = choices[draw // _SURPRISE_EVERY % len(choices)]
         words.append(word)
     return words
 
@@ -70,7 +75,7 @@ def answer(history: int, results: Iterable[str], wish: Wish) -> list[str]:
 @cache
 def _followers() -> dict[str, list[str]]:
     words = [word for text in sorted(topics.values()) for word in text.split() if _WORD.fullmatch(word)]
-    followers: dict[str, list[str]] = {}
+    followers: dict[str, list[str]] = {_ANY: sorted(set(words))}
     for word, following in zip(words, [*words[1:], words[0]], strict=True):
         followers.setdefault(word, []).append(following)
     return followers
