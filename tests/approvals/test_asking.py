@@ -219,6 +219,22 @@ async def test_a_resume_that_does_not_finish_leaves_the_thread_usable(ending):
     assert len(resumed) == 1
 
 
+async def test_a_rollback_does_not_let_the_requester_use_an_approval_again():
+    acted = []
+
+    async def pay(approvals, text):
+        acted.append(await plain(approvals, text))
+        await asyncio.Event().wait()
+
+    async with asking(pay) as app:
+        ann = As(app, ANN)
+        run_id = ok(await As(app, BOSS).decide((await ann.say("x"))["approvals"][0]))["resume_run_id"]
+        await eventually(lambda: acted)
+        assert (await ann.post(f"/threads/t/runs/{run_id}/cancel?action=rollback&wait=true")).is_success
+        assert refusal(await ann.send(resume="again")) == (409, "approval_used")
+    assert len(acted) == 1
+
+
 async def test_a_message_sent_while_the_run_resumes_waits_its_turn():
     going, release = asyncio.Event(), asyncio.Event()
 
@@ -266,9 +282,9 @@ async def test_the_functional_api_can_ask():
 
     async with TestApp(service(Functional)) as app:
         me = As(app)
-        by_amount = {each["payload"]: each["id"] for each in (await me.say(input=[1, 2]))["approvals"]}
-        assert (await me.say(resume={by_amount[2]: "rejected"}))["status"] == "waiting"
-        assert (await me.say(resume=True))["output"] == ["approved", "rejected"]
+        assert (await me.say(input=[1, 1]))["status"] == "waiting"
+        assert (await me.say(resume=True))["status"] == "waiting"
+        assert sorted((await me.say(resume={"decision": "rejected"}))["output"]) == ["approved", "rejected"]
 
 
 async def test_secrets_stay_out_of_the_payload_and_erasing_the_thread_erases_the_approval():

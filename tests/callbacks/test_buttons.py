@@ -156,7 +156,7 @@ async def test_groups_patches_repeats_and_expiry():
         for button in (again, again, close):
             ok(await ann.click(button))
         assert refusal(await ann.click(again)) == (409, "button_disabled")
-        (listed,) = ok(await ann.get("/threads/t/buttons"))["messages"]
+        (listed,) = ok(await ann.get("/buttons", thread_id="t"))["messages"]
     assert len(builder.clicks) == 4
     assert listed["patch"] == {"text": None, "disable_buttons": True}
     assert [button["token"] for button in listed["buttons"]] == [None] * 5
@@ -166,12 +166,12 @@ async def test_rebuilt_replies_have_fresh_tokens_and_none_is_stored():
     builder, headers = shop(), ANN | {"Idempotency-Key": "k"}
     async with TestApp(service(builder), env=AUTH, database_url="sqlite:///shop.db") as app:
         replies = [await As(app, headers).say("buy") for _ in range(2)]
-        replies += [ok(await As(app, ANN).get("/threads/t/buttons"))["messages"][0] for _ in range(40)]
+        replies += [ok(await As(app, ANN).get("/buttons", thread_id="t"))["messages"][0] for _ in range(40)]
         buttons = [reply["buttons"][0] for reply in replies]
         assert (len({each["token"] for each in buttons}), len({each["id"] for each in buttons})) == (42, 1)
         for button in (buttons[-1], buttons[0], buttons[1]):
             assert ok(await As(app, ANN).click(button))["success"]
-        assert (await As(app, BOB).get("/threads/t/buttons")).status_code == 404
+        assert (await As(app, BOB).get("/buttons", thread_id="t")).status_code == 404
         stored = b"".join(path.read_bytes() for path in Path().glob("shop.db*"))
     assert len(builder.clicks) == 1
     assert not any(button["token"][8:].encode() in stored for button in buttons)
@@ -190,7 +190,7 @@ async def test_a_background_runs_buttons_are_listed_and_a_failed_runs_are_not():
         assert (await ann.send("buy")).status_code == 500
         ok(await ann.post("/threads/t/runs", assistant_id="test", input={"messages": ["buy"]}))
         await ann.thread("idle")
-        (listed,) = ok(await ann.get("/threads/t/buttons"))["messages"]
+        (listed,) = ok(await ann.get("/buttons", thread_id="t"))["messages"]
         ok(await ann.click(listed["buttons"][0]))
         assert await ann.texts() == ["buy", "buy", "Paid in full"]
         assert (await streamed(app.client, message="buy"))[-1][1]["buttons"][0]["token"]

@@ -59,7 +59,7 @@ class CallApprovals:
         async with Waits.of(run).asking():
             seed = [run.idempotency_key, call.key]
             record = await self._asking.open(run, seed, question, tool=call.tool, schema=to_json(call.schema))
-            self._asking.verdict(run, record)
+            await self._asking.verdict(run, record)
         if record.status != "approved":
             raise CallNotApproved(record)
         if not call.idempotent:

@@ -10,7 +10,6 @@ from graphnest.approvals.store import ApprovalStore
 from graphnest.approvals.waits import Waits
 from graphnest.context import RunContext, current_run
 from graphnest.errors import NotFound
-from graphnest.webhooks import Webhooks
 
 
 class ApprovalOptions(TypedDict, total=False):
@@ -24,14 +23,15 @@ class ApprovalOptions(TypedDict, total=False):
 class ApprovalClient:
     """A wait pauses the run and holds no worker. The node then starts again, and each call finds its own approval."""
 
-    def __init__(self, asking: Asking, store: ApprovalStore, webhooks: Webhooks) -> None:
-        self._asking, self._store, self._webhooks = asking, store, webhooks
+    def __init__(self, asking: Asking, store: ApprovalStore) -> None:
+        self._asking, self._store = asking, store
 
     async def ask(self, payload: Any = None, **options: Unpack[ApprovalOptions]) -> Approval:
         """Request an approval, and wait for it."""
         run = current_run()
         async with Waits.of(run).asking():
-            return self._asking.verdict(run, await self._open(run, Question(payload=payload, **options))).view()
+            record = await self._open(run, Question(payload=payload, **options))
+            return (await self._asking.verdict(run, record)).view()
 
     async def request_approval(self, payload: Any = None, **options: Unpack[ApprovalOptions]) -> Approval:
         """Put the question in the inbox, and go on. It is withdrawn if the run fails or is cancelled."""
@@ -45,14 +45,11 @@ class ApprovalClient:
         """An approval of this thread, once it is no longer pending."""
         run = current_run()
         async with Waits.of(run).asking():
-            return self._asking.verdict(run, await self._get(run, id)).view()
+            return (await self._asking.verdict(run, await self._get(run, id))).view()
 
     async def _open(self, run: RunContext, question: Question) -> Record:
         entry = run.journal.entry("approval", "", lambda: [question.payload, question.approvers])
-        seed = [run.idempotency_key, entry.key]
-        if question.webhook:
-            await self._webhooks.check_url(question.webhook)
-        return await self._asking.open(run, seed, question)
+        return await self._asking.open(run, [run.idempotency_key, entry.key], question)
 
     async def _get(self, run: RunContext, id: str) -> Record:
         if (record := await self._store.get(key_of(run), id)) is None:

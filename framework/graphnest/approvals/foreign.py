@@ -49,4 +49,4 @@ class ForeignApprovals:
         async with Waits.of(run).asking():
             seed, check_at = [agent_id, pending["id"]], time.time() + FIRST_POLL_SECONDS
             record = await self._asking.open(run, seed, question, check_at=check_at, **facts)
-            return self._asking.verdict(run, record).view()
+            return (await self._asking.verdict(run, record)).view()

@@ -31,17 +31,12 @@ class ThreadGate:
         found = await asyncio.gather(*(self._store.get(key, each.id) for each in guarded))
         records = [record for record in found if record and not _is_spent(record, thread)]
         if run.withdraw and not run.is_command:
-            await asyncio.gather(*(self._withdraw(record, run) for record in records))
+            others = await self._store.pending(key, thread.pause.execution_id) if thread and thread.pause else []
+            await asyncio.gather(*(self._store.abandon(record, name_of(run.caller)) for record in records + others))
         elif run.edits or any(record.id not in answers for record in records):
             _refuse(records)
         else:
             await self._decide(run, records, answers)
-
-    async def _withdraw(self, record: Record, run: Run) -> None:
-        def withdraw(latest: Record) -> Record | None:
-            return latest.closed("withdrawn", name_of(run.caller), wake_id="") if latest.status == "pending" else None
-
-        await self._store.change(record, withdraw)
 
     async def _decide(self, run: Run, records: list[Record], answers: Mapping[str, Any]) -> None:
         """All answers are checked before one is stored. Should `run` then be refused, the records wake the thread."""

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from graphnest.approvals.asking import OUTPUT
 from graphnest.approvals.chores import Chores
-from graphnest.approvals.record import Record
 from graphnest.approvals.store import ApprovalStore
 from graphnest.approvals.waits import Waits
 from graphnest.approvals.waker import Waker, awaited
@@ -42,16 +41,12 @@ class ApprovalHook(RunHook):
         """Resume for what was decided meanwhile, and withdraw what a stopped execution no longer waits for."""
         ids = awaited(await self._threads.get(key))
         if stopped := json.loads(payload):
-            for record in await self._store.named("execution", stopped):
-                if record.key == key and record.status == "pending" and record.id not in ids:
-                    await self._chores.attempt(await self._store.change(record, _abandoned))
+            for record in await self._store.pending(key, stopped):
+                if record.id not in ids:
+                    await self._chores.attempt(await self._store.abandon(record, None))
         for found in await asyncio.gather(*(self._store.get(key, id) for id in ids)):
             if found and found.status != "pending":
                 await self._waker.wake(found)
-
-
-def _abandoned(record: Record) -> Record | None:
-    return record.closed("withdrawn", None, wake_id="") if record.status == "pending" else None
 
 
 @contextmanager

@@ -85,6 +85,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The last status that the webhook was given."""
     sent: int = 0
     """How often the approved tool call was started."""
+    used: tuple[str, str] = ("", "")
+    """The place in the graph, and the run, that first got `approved`."""
     check_at: float | None = None
 
     @property

@@ -33,6 +33,6 @@ def require_approver(caller: Caller, record: Record) -> None:
 
 
 def _roles(caller: Caller) -> set[str]:
-    """The empty role decides what names no approvers. A back end's key does not give it, or every user would have it."""
+    """The empty role decides what names no approvers. An API key does not give it, or every user would have it."""
     named = set(filter(None, caller.roles)) if caller.may(APPROVALS_DECIDE) else set()
     return named | {""} if APPROVALS_DECIDE in caller.scopes else named

@@ -37,6 +37,16 @@ class ApprovalStore:
         found = await self.table.system.scan(LISTED, term(kind, name), reverse=True, limit=_MAX_MATCHES)
         return [stored.value for stored in found]
 
+    async def pending(self, key: Key, execution_id: str) -> list[Record]:
+        records = await self.named("execution", execution_id)
+        return [record for record in records if record.key == key and record.status == "pending"]
+
+    async def abandon(self, record: Record, by: str | None) -> Record:
+        """Withdraw the approval if it is pending, and resume nothing."""
+        return await self.change(
+            record, lambda latest: latest.closed("withdrawn", by, wake_id="") if latest.status == "pending" else None
+        )
+
     async def add(self, record: Record) -> Record:
         """Store the record unless its id is taken, and return the one that stands."""
         handle = self.table.of(record.requester.owner)

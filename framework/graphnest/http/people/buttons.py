@@ -25,7 +25,7 @@ class ButtonsController:
         """Click one's own button. A repeated click gets the first success."""
         return Json(await self._clicks.click(caller, body.token, body.platform))
 
-    @get("/threads/{thread_id}/buttons", tags=["Buttons"], response_model=ButtonsPage)
+    @get("/buttons", tags=["Buttons"], response_model=ButtonsPage)
     async def list_buttons(
         self, thread_id: str, caller: Caller, limit: int = 20, cursor: str | None = None
     ) -> Response:
