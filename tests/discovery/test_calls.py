@@ -4,11 +4,10 @@ import pytest
 from opentelemetry import trace
 
 from graphnest import Caller, McpRuntimeClient, tool
-from graphnest.context import OPERATOR, RunContext
+from graphnest.context import OPERATOR, Parent
 from graphnest.discovery import Directory
-from graphnest.discovery.hops import Hops
+from graphnest.discovery.hops import Hop, Hops
 from graphnest.errors import NotFound, StartupError
-from graphnest.graphs import GraphSettings
 from graphnest.reasoners import Reasoners
 from graphnest.runs import Key, Runs, Threads
 from graphnest.testing import TestApp
@@ -127,13 +126,13 @@ async def test_the_trace_goes_on_in_the_other_service(url):
 
 
 async def test_a_token_is_good_for_one_call_at_one_service(url, shop, desk, monkeypatch):
-    run = RunContext(caller=OPERATOR, settings=GraphSettings(), run_id="r", execution_id="r")
+    asked = {"name": "status", "arguments": {"order_id": 7}, "_meta": {IDEMPOTENCY_KEY: "k"}}
 
     async def token():
-        return await desk.get(Hops).sign(run, "shop", "status", {"order_id": 7}, "k")
+        return await desk.get(Hops).sign("shop", Hop.of(OPERATOR, Parent("desk", "t", "r"), "tools/call", asked))
 
     async def status(app, token, method="tools/call", **changes):
-        params = {"name": "status", "arguments": {"order_id": 7}, "_meta": {IDEMPOTENCY_KEY: "k"}} | changes
+        params = asked | changes
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return (await app.client.post("/mcp", json=body, headers={"Authorization": f"Bearer {token}"})).status_code
 
@@ -194,15 +193,15 @@ async def test_cancel_reaches_the_child_of_a_parent_whose_replica_was_killed(url
 
 async def test_a_dead_replica_is_passed_over_and_a_dead_service_drops_out(url):
     env = ENV | {"GRAPHNEST_LEASE_SECONDS": 2}
-    async with ServiceProcess("tests.discovery.harness:SHOP", database_url=url, env=env) as doomed:
-        async with harness.desk(url) as desk:
-            async with harness.shop(url):
-                await desk.get(Directory).refresh()
-                doomed.kill()
-                reply = await relay(desk, *(["shop__place", {"item": str(n)}] for n in range(8)))
-                assert sorted(reply["output"]) == list(range(1, 9))
-            await eventually(lambda: "shop" not in desk.get(Directory).services)
-            assert (await relay(desk, ["shop__status", {}]))["output"] == ["Error: No tool is named `shop__status`."]
+    doomed = ServiceProcess("tests.discovery.harness:SHOP", database_url=url, env=env)
+    async with doomed, harness.desk(url) as desk:
+        async with harness.shop(url):
+            await desk.get(Directory).refresh()
+            doomed.kill()
+            reply = await relay(desk, *(["shop__place", {"item": str(n)}] for n in range(8)))
+            assert sorted(reply["output"]) == list(range(1, 9))
+        await eventually(lambda: "shop" not in desk.get(Directory).services)
+        assert (await relay(desk, ["shop__status", {}]))["output"] == ["Error: No tool is named `shop__status`."]
 
 
 async def test_a_service_that_cannot_be_reached_gives_an_error_result(url, monkeypatch):

@@ -28,9 +28,9 @@ async def shop(tmp_path):
 
 @asynccontextmanager
 async def connected(app, headers=KEY, mode="auto"):
-    async with httpx2.AsyncClient(headers=headers, trust_env=False, verify=False, timeout=60) as http:
-        async with Client(streamable_http_client(f"{app.url}/mcp", http_client=http), mode=mode) as client:
-            yield client
+    http = httpx2.AsyncClient(headers=headers, trust_env=False, verify=False, timeout=60)
+    async with http, Client(streamable_http_client(f"{app.url}/mcp", http_client=http), mode=mode) as client:
+        yield client
 
 
 def rpc(method, **params):

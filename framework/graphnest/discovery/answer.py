@@ -17,7 +17,7 @@ class Answer:
     text: str
     data: Any = None
     facts: dict[str, Any] = field(default_factory=dict)
-    """For a call that ran on a thread: `thread_id`, `run_id`, and any `usage` and `approvals`."""
+    """For a call that ran on a thread: `thread_id`, `run_id`, `usage`, and if it is `waiting` any `approvals`."""
 
     @classmethod
     def of(cls, result: ToolResult, facts: dict[str, Any] | None = None) -> "Answer":

@@ -8,6 +8,7 @@ import msgspec
 from graphnest.config import ServiceInfo
 from graphnest.context import RunContext
 from graphnest.discovery.answer import Answer
+from graphnest.discovery.approvals import SharedApprovals
 from graphnest.discovery.capability import Capability
 from graphnest.discovery.directory import Directory
 from graphnest.discovery.signals import Signals, child_thread
@@ -31,11 +32,7 @@ class Child(msgspec.Struct, frozen=True):
     is_open: bool = True
 
 
-def _open_terms(child: Child) -> list[str]:
-    return [f"parent:{child.parent_thread}", f"child:{child.thread_id}"] if child.is_open else []
-
-
-OPEN = Index[Child]("open", _open_terms)
+OPEN = Index[Child]("open", lambda child: [child.parent_thread] if child.is_open else [])
 CHILDREN = Collection("children", Child, (OPEN,))
 
 
@@ -50,11 +47,12 @@ class Children(RunHook):
         directory: Directory,
         transport: Transport,
         signals: Signals,
+        approvals: SharedApprovals,
         service: ServiceInfo,
     ) -> None:
         self._table = storage.table(CHILDREN)
         self._threads, self._directory, self._transport, self._signals = threads, directory, transport, signals
-        self._service = service.name
+        self._approvals, self._service = approvals, service.name
         hooks.add(self)
         hooks.on_effect(_ABANDONED, self._cancel_abandoned)
 
@@ -65,9 +63,12 @@ class Children(RunHook):
         mine, unanswered = self._table.of(run.caller.owner), run.locals.setdefault(Children, set())
         unanswered.add(child)
         await mine.put(run.thread_id, child.thread_id, child, revision=ANY)
-        answer = await self._ask(run, child, capability, call)
-        await mine.put(run.thread_id, child.thread_id, _closed(child), revision=ANY, durable=False)
-        unanswered.discard(child)
+        while (answer := await self._ask(run, child, capability, call)).status == "pending":
+            if given_up := await self._approvals.wait(child.service, answer.facts["approvals"]):
+                return given_up
+        if not answer.facts.get("waiting"):
+            await mine.put(run.thread_id, child.thread_id, _closed(child), revision=ANY, durable=False)
+            unanswered.discard(child)
         return answer.result()
 
     def ending(self, key: Key, run: Run, context: RunContext) -> Iterable[tuple[str, bytes]]:
@@ -102,7 +103,7 @@ class Children(RunHook):
         try:
             answer = await self._ask(run, child, capability, call)
         finally:
-            if answer is None or answer.status == "pending":
+            if answer is None or answer.facts.get("waiting"):
                 await self._signals.send(child.service, "cancel", Key(run.caller.owner, child.thread_id))
         if answer.status == "pending":
             return ToolResult.failure(f"`{call.spec.name}` needs approval, which only a run on a thread can wait for.")
@@ -110,7 +111,7 @@ class Children(RunHook):
 
     async def _cancel_abandoned(self, key: Key, _: bytes) -> None:
         mine, after = self._table.of(key.owner), None
-        while page := await mine.scan(OPEN, f"parent:{key.thread_id}", after=after, limit=_PAGE):
+        while page := await mine.scan(OPEN, key.thread_id, after=after, limit=_PAGE):
             going, after = await self._executions(key), page[-1].cursor
             for child in (each.value for each in page if each.value.execution_id not in going):
                 await self._signals.send(child.service, "cancel", Key(key.owner, child.thread_id))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from langgraph.errors import GraphBubbleUp
+
 from graphnest.context import Caller, Parent, RunContext, Secrets, entered
 from graphnest.di import Injector
 from graphnest.graphs import GraphSettings
@@ -35,5 +37,8 @@ class DirectCalls:
             caller=caller, settings=_NO_SETTINGS, run_id=run_id, execution_id=run_id, parent=parent, secrets=secrets
         )
         with entered(run), allow_tools([name], grant=True):
-            async with self._injector.run_scope():
-                return await self._executor.execute(name, arguments, key=key)
+            try:
+                async with self._injector.run_scope():
+                    return await self._executor.execute(name, arguments, key=key)
+            except GraphBubbleUp:
+                return ToolResult.failure(f"The tool `{name}` tried to wait, but an idempotent one has no thread.")

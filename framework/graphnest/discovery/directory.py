@@ -16,10 +16,10 @@ _REMEMBERED_SECONDS = 30 * 24 * 3600
 
 @dataclass(slots=True)
 class Service:
-    """`urls` holds, for each capability, the replicas that have it. They differ while a deploy is under way."""
+    """`replicas` are URLs, and `urls` those that have each capability. They differ while a deploy is under way."""
 
     name: str
-    replicas: int = 0
+    replicas: list[str] = field(default_factory=list)
     capabilities: dict[str, Capability] = field(default_factory=dict)
     urls: dict[str, list[str]] = field(default_factory=dict)
 
@@ -97,7 +97,7 @@ def _summary(stored: Stored[Presence]) -> tuple[str, str, str]:
 
 
 def _add(service: Service, presence: Presence, capabilities: list[Capability]) -> None:
-    service.replicas += 1
+    service.replicas.append(presence.url)
     for capability in capabilities:
         service.capabilities[capability.name] = capability
         service.urls.setdefault(capability.name, []).append(presence.url)

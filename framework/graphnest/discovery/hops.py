@@ -13,7 +13,7 @@ from cachetools import TTLCache
 
 from graphnest.auth import Gatekeeper
 from graphnest.config import ServiceInfo
-from graphnest.context import Caller, Parent, RunContext, digest
+from graphnest.context import Caller, Parent, digest
 from graphnest.discovery.announcer import Announcer
 from graphnest.discovery.directory import Directory
 from graphnest.errors import Forbidden, Unauthenticated
@@ -31,8 +31,12 @@ class Hop(msgspec.Struct, frozen=True):
     parent: Parent
     call: str
 
-    def require_call(self, name: object, arguments: object, key: object) -> None:
-        if digest([name, arguments, key]) != self.call:
+    @classmethod
+    def of(cls, caller: Caller, parent: Parent, method: str, params: dict[str, Any]) -> "Hop":
+        return cls(caller, parent, digest([method, params]))
+
+    def require(self, method: object, params: object) -> None:
+        if digest([method, params]) != self.call:
             raise Forbidden("The token was made for another call.")
 
 
@@ -48,11 +52,9 @@ class Hops:
         self._signers: TTLCache[str, tuple[str, Any]] = TTLCache(4096, ttl=10)
         gatekeeper.accept(PREFIX, _refuse)
 
-    async def sign(self, run: RunContext, audience: str, name: str, arguments: dict[str, Any], key: str) -> str:
+    async def sign(self, audience: str, hop: Hop) -> str:
         import jwt
 
-        parent = Parent(self._service, run.thread_id, run.run_id, run.parent.depth + 1 if run.parent else 1)
-        hop = Hop(run.caller, parent, digest([name, arguments, key]))
         claims = {**msgspec.to_builtins(hop), "iss": self._service, "aud": audience, "exp": time.time() + TOKEN_SECONDS}
         return PREFIX + jwt.encode(
             claims, self._private or await self._new_key(), _ALGORITHM, {"kid": self._announcer.id}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphnest.approvals.waits import guard
 from graphnest.context import Caller, Parent, digest
 from graphnest.discovery.answer import Answer
 from graphnest.discovery.direct import DirectCalls
@@ -16,6 +17,7 @@ from graphnest.errors import Conflict, GraphnestError, NotFound, RateLimited, Un
 from graphnest.runs import Key, Outcome, Run, RunRequest, Runs, Threads, Ticket
 from graphnest.tools.arguments import plain_arguments
 
+_RESUME_POLL_SECONDS = 0.1
 _PENDING = "Nothing is done yet: this waits for a person's approval, and goes on by itself once they have decided."
 _ASKS = "The run stopped to ask a question, which cannot be answered through this call."
 
@@ -57,15 +59,20 @@ class Incoming:
             return Answer("error", refusal.message)
 
     async def _run(self, call: Call, request: RunRequest) -> Answer:
+        """Follow the call's execution through its resumes, until it ends or has to wait."""
         ticket = await self._ticket(call, request)
         while True:
             outcome = await self._wait(call, ticket)
-            if outcome.run.status != "waiting" or await self._still_waits(ticket.key, outcome.run):
-                return await self._read(call, ticket.key, outcome)
+            is_current = outcome.run.status != "waiting" or await self._still_waits(ticket.key, outcome.run)
+            if is_current and (answer := await self._read(call, ticket.key, outcome)):
+                return answer
             latest = await self._latest(ticket.key, _execution(outcome.run))
-            if latest is None or latest.id == outcome.run.id:
+            if latest and latest.id != outcome.run.id:
+                ticket = await self._runs.join(ticket.key, latest.id)
+            elif is_current:
+                await asyncio.sleep(_RESUME_POLL_SECONDS)
+            else:
                 return Answer("error", "The call was withdrawn while it waited.", facts=_ids(outcome))
-            ticket = await self._runs.join(ticket.key, latest.id)
 
     async def _ticket(self, call: Call, request: RunRequest) -> Ticket:
         """A keyed call has a thread of its own, on which a repeat finds it after any number of waits."""
@@ -107,7 +114,8 @@ class Incoming:
         pause = (await self._threads.get(key)).pause
         return pause is not None and pause.execution_id == _execution(run)
 
-    async def _read(self, call: Call, key: Key, outcome: Outcome) -> Answer:
+    async def _read(self, call: Call, key: Key, outcome: Outcome) -> Answer | None:
+        """None if all is decided, so that the run is about to go on."""
         try:
             reply = await self._runs.reply(call.caller, key, outcome)
         except GraphnestError as failure:
@@ -115,10 +123,13 @@ class Incoming:
         facts = {**_ids(outcome), "usage": reply.usage}
         if reply.status == "success":
             return Answer.of(call.offer.result(reply), facts)
-        data = {**_ids(outcome), "status": "waiting", "approvals": reply.approvals, "interrupts": reply.interrupts}
-        if reply.approvals:
-            return Answer("pending", _PENDING, data, {**facts, "approvals": reply.approvals})
-        return Answer("error", _ASKS, data, facts)
+        awaited = {guard(each["value"]) for each in reply.interrupts} - {""}
+        pending = [each for each in reply.approvals if each["id"] in awaited and each["status"] == "pending"]
+        data = {**_ids(outcome), "status": "waiting", "approvals": pending, "interrupts": reply.interrupts}
+        facts |= {"waiting": True, "approvals": pending}
+        if not awaited:
+            return Answer("error", _ASKS, data, facts)
+        return Answer("pending", _PENDING, data, facts) if pending else None
 
 
 def _execution(run: Run) -> str:

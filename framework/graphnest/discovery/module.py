@@ -2,6 +2,7 @@
 
 from graphnest.di import module
 from graphnest.discovery.announcer import Announcer
+from graphnest.discovery.approvals import SharedApprovals
 from graphnest.discovery.children import Children
 from graphnest.discovery.direct import DirectCalls
 from graphnest.discovery.directory import Directory
@@ -17,7 +18,7 @@ from graphnest.discovery.source import DiscoveredTools
 from graphnest.discovery.transport import Transport
 from graphnest.tools import ToolSettings
 
-_SHARED = [Directory, Entries, Hops, Incoming, Offers]
+_SHARED = [Directory, Entries, Hops, Incoming, Offers, SharedApprovals]
 _PRIVATE = [
     Announcer,
     Children,

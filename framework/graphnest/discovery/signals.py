@@ -1,4 +1,4 @@
-"""Short messages between a run and its child in another service. They wait in the database for a live replica."""
+"""Short messages from a run to its child in another service. They wait in the database for a live replica."""
 
 import asyncio
 import logging
@@ -19,24 +19,18 @@ from graphnest.runs import Hooks, Key, RunHook, new_id
 from graphnest.storage import ANY, Collection, Storage, Stored
 
 logger = logging.getLogger(__name__)
-Kind = Literal["cancel", "erase", "wake"]
-_CHILD = "call."
+Kind = Literal["cancel", "erase"]
 _PAGE = 100
 _MAX_AGE_SECONDS = 7 * 24 * 3600
 
 
 def child_thread(parent_service: str, key: str) -> str:
     """Both ends know a call's thread from its key."""
-    return f"{_CHILD}{parent_service}.{digest(key)}"
-
-
-def parent_service(thread_id: str) -> str | None:
-    """The service whose call has this thread, if it is a call's."""
-    return thread_id.split(".")[1] if thread_id.startswith(_CHILD) else None
+    return f"call.{parent_service}.{digest(key)}"
 
 
 class Signal(msgspec.Struct, frozen=True):
-    """`child` is the call's thread, whichever way the signal goes."""
+    """`child` is the call's thread."""
 
     kind: Kind
     child: Key

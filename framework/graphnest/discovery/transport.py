@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import propagate
 
-from graphnest.context import RunContext, to_json
+from graphnest.config import ServiceInfo
+from graphnest.context import Caller, Parent, RunContext, to_json
 from graphnest.discovery.answer import Answer
 from graphnest.discovery.capability import Capability
-from graphnest.discovery.directory import Directory
-from graphnest.discovery.hops import Hops
+from graphnest.discovery.directory import Directory, Service
+from graphnest.discovery.hops import Hop, Hops
 from graphnest.errors import UpstreamError
 from graphnest.tools import IDEMPOTENCY_KEY, Invocation
 
 if TYPE_CHECKING:
     import aiohttp
 
+CALL = "tools/call"
 _VERSION = "2025-11-25"
 _CONNECT_SECONDS = 3
 _KEEPALIVE_SECONDS = 4
@@ -27,42 +29,50 @@ _PAUSES = (0, 0, 0.1, 0.4, 1, 2)
 """Before each attempt."""
 
 
-class _TryAnother(Exception):
-    """This replica did not answer."""
+class Unanswered(UpstreamError):
+    """No answer came, so another replica may be asked."""
 
 
 class Transport:
     """Trying again is safe: a call either is idempotent or runs on the thread that its key names."""
 
-    def __init__(self, directory: Directory, hops: Hops) -> None:
-        self._directory, self._hops = directory, hops
+    def __init__(self, directory: Directory, hops: Hops, service: ServiceInfo) -> None:
+        self._directory, self._hops, self._own = directory, hops, service.name
 
     async def on_stop(self) -> None:
         if "_http" in self.__dict__:
             await self._http.close()
 
     async def call(self, run: RunContext, capability: Capability, call: Invocation) -> Answer:
-        service, failed, reason = call.spec.agent_id, list[str](), "it has no live replica"
         params = {"name": capability.name, "arguments": call.arguments, "_meta": {IDEMPOTENCY_KEY: call.key}}
-        body = to_json({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+        parent = Parent(self._own, run.thread_id, run.run_id, run.parent.depth + 1 if run.parent else 1)
+        try:
+            return Answer.from_mcp(await self.request(call.spec.agent_id, run.caller, parent, CALL, params))
+        except Unanswered as error:
+            unknown = "" if capability.idempotent else " The call may have taken effect."
+            raise Unanswered(error.message + unknown) from None
+
+    async def request(self, service: str, caller: Caller, parent: Parent, method: str, params: dict[str, Any]) -> Any:
+        """The result from whichever replica answers."""
+        hop, failed, reason = Hop.of(caller, parent, method, params), list[str](), "it has no live replica"
+        body = to_json({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
         for pause in _PAUSES:
             if pause:
                 await asyncio.sleep(pause)
                 await self._directory.refresh()
-            if url := self._pick(service, capability.name, failed):
+            if url := self._pick(service, params.get("name"), failed):
                 try:
-                    token = await self._hops.sign(run, service, capability.name, call.arguments, call.key)
-                    return await self._post(service, url, token, body)
-                except _TryAnother as error:
-                    failed, reason = [*failed, url], str(error)
-        unknown = "" if capability.idempotent else " The call may have taken effect."
-        raise UpstreamError(f"The service `{service}` did not answer: {reason.rstrip('.')}.{unknown}")
+                    return await self._post(service, url, await self._hops.sign(service, hop), body)
+                except Unanswered as error:
+                    failed, reason = [*failed, url], error.message
+        raise Unanswered(f"The service `{service}` did not answer: {reason.rstrip('.')}.")
 
-    def _pick(self, service: str, name: str, failed: list[str]) -> str | None:
-        urls = found.urls.get(name, []) if (found := self._directory.services.get(service)) else []
+    def _pick(self, service: str, name: str | None, failed: list[str]) -> str | None:
+        found = self._directory.services.get(service) or Service(service)
+        urls = found.urls.get(name, []) if name else found.replicas
         return min(urls, key=lambda url: (failed.count(url), random.random()), default=None)
 
-    async def _post(self, service: str, url: str, token: str, body: bytes) -> Answer:
+    async def _post(self, service: str, url: str, token: str, body: bytes) -> Any:
         import aiohttp
 
         headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
@@ -72,13 +82,13 @@ class Transport:
             async with self._http.post(f"{url}/mcp", data=body, headers=headers, allow_redirects=False) as response:
                 message: Any = json.loads(await response.read())
             if "result" in message:
-                return Answer.from_mcp(message["result"])
+                return message["result"]
             refusal = str(message["error"]["message"])
         except (aiohttp.ClientError, ValueError, LookupError, TypeError) as error:
-            raise _TryAnother(type(error).__name__) from None
+            raise Unanswered(type(error).__name__) from None
         # A 401 comes from another service, which now has the address of a dead replica.
         if response.status in (401, 503):
-            raise _TryAnother(refusal)
+            raise Unanswered(refusal)
         raise UpstreamError(f"The service `{service}` refused the call. {refusal}")
 
     @cached_property

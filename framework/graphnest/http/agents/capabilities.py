@@ -63,7 +63,9 @@ class CapabilitiesController:
         offered = ((service.name, each) for service in services for each in service.capabilities.values())
         found = [(name, each) for name, each in offered if each.is_open_to(caller) and filters.admits(name, each)]
         page = [_shown(*each, filters.schemas) for each in found[filters.offset : filters.offset + filters.limit]]
-        listed = [{"agent_id": s.name, "replicas": s.replicas} for s in services if has_any(filters.agent_id, [s.name])]
+        listed = [
+            {"agent_id": s.name, "replicas": len(s.replicas)} for s in services if has_any(filters.agent_id, [s.name])
+        ]
         return Json({"services": listed, "capabilities": page, "total": len(found)})
 
     async def _services(self, caller: Caller) -> list[Service]:
@@ -71,7 +73,7 @@ class CapabilitiesController:
             await self._directory.refresh()
         live = self._directory.services
         capabilities = {offer.capability.name: offer.capability for offer in self._offers}
-        own = Service(self._own, live[self._own].replicas if self._own in live else 0, capabilities)
+        own = Service(self._own, live[self._own].replicas if self._own in live else [], capabilities)
         return [own, *(each for each in live.values() if caller.trusted and each.name != self._own)]
 
 

@@ -30,11 +30,12 @@ class ReasonerBody(Body):
     settings: dict[str, Any] | None = Field(None, description="Merged over the assistant's, for this run.")
     secrets: dict[str, str] | None = Field(None, description="Given to the reasoner, and never stored.")
     webhook: str | None = Field(None, description="Gets the reply at each pause and at the end.")
+    on_waiting: Literal["reject", "withdraw"] = Field("reject", description="If the thread awaits an approval.")
     stream: bool = False
     on_disconnect: Literal["continue", "cancel"] = "continue"
 
     def options(self) -> dict[str, Any]:
-        names = ("resume", "thread_id", "assistant_id", "settings", "secrets", "webhook")
+        names = ("resume", "thread_id", "assistant_id", "settings", "secrets", "webhook", "on_waiting")
         given = {name: value for name in names if (value := getattr(self, name)) is not None}
         return given | ({"stream_modes": TOKEN_MODES, "stream_subgraphs": True} if self.stream else {})
 

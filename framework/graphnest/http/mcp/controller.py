@@ -12,9 +12,10 @@ from graphnest.auth import Gatekeeper
 from graphnest.context import Caller
 from graphnest.di import controller, post
 from graphnest.discovery.hops import PREFIX, Hop, Hops
+from graphnest.discovery.transport import CALL
 from graphnest.errors import GraphnestError
 from graphnest.http.mcp.messages import INVALID_REQUEST, SERVER_ERROR, RpcError, RpcRequest, parse
-from graphnest.http.mcp.methods import CALL, McpMethods
+from graphnest.http.mcp.methods import McpMethods
 from graphnest.http.mounting import _SECURITY, CALLER, _credentials
 from graphnest.http.responses import Json, as_error, error_body, error_headers
 from graphnest.http.sse import disconnected

@@ -5,10 +5,11 @@ from typing import Any
 from graphnest.config import ServiceInfo
 from graphnest.context import Caller
 from graphnest.discovery import Capability
+from graphnest.discovery.approvals import STATUS, WITHDRAW, SharedApprovals
 from graphnest.discovery.hops import Hop
 from graphnest.discovery.incoming import Call, Incoming
 from graphnest.discovery.offers import Offers
-from graphnest.errors import Forbidden
+from graphnest.discovery.transport import CALL
 from graphnest.graphs import Versions
 from graphnest.http.mcp.messages import (
     ENVELOPE_VERSIONS,
@@ -20,21 +21,24 @@ from graphnest.http.mcp.messages import (
 )
 from graphnest.tools import IDEMPOTENCY_KEY
 
-CALL = "tools/call"
 _CAPABILITIES = {"tools": {"listChanged": False}}
 _CACHING = {"ttlMs": 10_000, "cacheScope": "private"}
 
 
 class McpMethods:
-    def __init__(self, offers: Offers, incoming: Incoming, service: ServiceInfo, versions: Versions) -> None:
-        self._offers, self._incoming = offers, incoming
+    def __init__(
+        self, offers: Offers, incoming: Incoming, approvals: SharedApprovals, service: ServiceInfo, versions: Versions
+    ) -> None:
+        self._offers, self._incoming, self._approvals = offers, incoming, approvals
         self._info = {"name": service.name, "version": versions.default or "0"}
 
     async def result(self, request: RpcRequest, caller: Caller, hop: Hop | None) -> dict[str, Any]:
+        if hop:
+            hop.require(request.method, request.params)
         if request.method == CALL:
             result = (await self._incoming.answer(self._call(request, caller, hop))).to_mcp()
-        elif hop:
-            raise Forbidden("The token was made for another call.")
+        elif hop and request.method in (STATUS, WITHDRAW):
+            result = await self._approvals.answer(caller, request.method, request.param("id"))
         else:
             result = self._describe(request, caller)
         return {**result, "resultType": "complete"} if request.has_envelope else result
@@ -61,8 +65,6 @@ class McpMethods:
         arguments, parent = {} if given is None else given, hop.parent if hop else None
         if not (isinstance(name, str) and isinstance(arguments, dict) and isinstance(key, str | None)):
             raise RpcError(INVALID_PARAMS, f"`name` and `{IDEMPOTENCY_KEY}` are text, and `arguments` an object.", 200)
-        if hop:
-            hop.require_call(name, arguments, key)
         offer = self._offers.get(name)
         if offer is None or not offer.capability.is_open_to(caller, parent):
             raise RpcError(INVALID_PARAMS, f"No tool is named `{name[:100]}`.", 200)
