@@ -16,8 +16,7 @@ REFUND = ["shop__refund", {"amount": 5}]
 
 
 async def pending(app):
-    page = (await app.client.get("/approvals?status=pending", headers=MANAGER)).json()
-    return page if isinstance(page, list) else next(part for part in page.values() if isinstance(part, list))
+    return (await app.client.get("/approvals?status=pending", headers=MANAGER)).json()["approvals"]
 
 
 async def decide(app, approval, decision="approved"):
@@ -27,7 +26,8 @@ async def decide(app, approval, decision="approved"):
 
 async def output_of(app, paused):
     async def output():
-        return (await app.get(Threads).state(Key(ANN, paused["thread_id"]))).values.get("output")
+        state = await app.client.get(f"/threads/{paused['thread_id']}/state", headers=user("ann"))
+        return state.json()["values"].get("output")
 
     return await eventually(output)
 

@@ -78,8 +78,9 @@ async def test_an_end_user_reaches_only_what_is_public(shop):
             with pytest.raises(MCPError, match="No tool is named"):
                 await client.call_tool(name, {"item": "tea"})
     chooser = user("ann", scope="settings:write")
-    body = {"version": "tool:place", "input": {"input": {"item": "tea"}}}
-    assert (await shop.client.post("/generate", json=body, headers=chooser)).status_code == 403
+    for name, status in [("place", 403), ("wipe", 404)]:
+        body = {"version": "shared:tools", "input": {"input": {"name": name, "arguments": {"item": "tea"}}}}
+        assert (await shop.client.post("/generate", json=body, headers=chooser)).status_code == status
     assert shop.get(Shop).done == []
 
 

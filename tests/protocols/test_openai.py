@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage
 from langgraph.types import interrupt
 
 from graphnest import ModelInitializer, current_run
+from graphnest.approvals import ApprovalClient
 from graphnest.context import OPERATOR, Owner
 from graphnest.graphs import Assistant
 from graphnest.graphs.assistants import ASSISTANTS
@@ -205,6 +206,16 @@ async def test_a_pause_is_told_in_words_and_its_thread_is_kept(connect):
         facts = chunks[-1].graphnest
         assert (await app.generate(resume="Large", thread_id=facts["thread_id"]))["text"] == "Large"
         assert not (await app.get(Threads).get(Key(OPERATOR.owner, facts["thread_id"]))).temporary
+
+
+async def test_a_wait_for_approval_names_the_approval_and_not_an_old_answer(connect):
+    async def act(state):
+        return {"messages": [AIMessage((await app.get(ApprovalClient).ask("Refund?")).status)]}
+
+    async with TestApp(service(chain(act), name="support"), live=True) as app:
+        done = await connect(app).chat.completions.create(model="support", messages=HISTORY)
+    (approval,) = done.graphnest["approvals"]
+    assert done.choices[0].message.content.startswith(f"This is waiting for approval ({approval['id']}).")
 
 
 async def test_the_routes_are_documented_with_examples(app):

@@ -104,20 +104,22 @@ async def test_at_a_limit_the_model_answers_without_tools(app, model, limits, tu
     assert (model.calls[-2].tools, model.calls[-1].tools) == (["forecast", "hold"], [])
 
 
-async def test_a_thousand_tools_are_searched_and_only_the_found_ones_can_be_called(model):
+async def test_a_thousand_discovered_tools_are_searched_and_only_the_found_ones_can_be_called(model, tmp_path):
     def numbered(number):
         async def method(self) -> int:
             return number
 
-        return tool(name=f"report_{number}")(method)
+        return tool(name=f"report_{number}", shared=True)(method)
 
     many = type("Many", (), {f"method{number}": numbered(number) for number in range(1000)})
-    model.add(OSLO, tool_call("find_tools", query="will it rain?"), OSLO, "Sunny.")
-    async with TestApp(service(providers=[many, Weather, Asker]), overrides=[model.override()]) as app:
+    url, report = f"sqlite:///{tmp_path}/shared.db", tool_call("books__report_512")
+    model.add(report, tool_call("find_tools", query="the report number 512"), report, "It is 512.")
+    books = TestApp(service(name="books", providers=[many]), database_url=url, live=True)
+    async with books, TestApp(ROOT, database_url=url, overrides=[model.override()]) as app:
         calls = (await ask(app))["trace"]["calls"]
         refused = await app.client.post("/reasoners/ask", json={"input": {"tools": {"schema_hydration": "eager"}}})
-    assert [each.tools for each in model.calls[1:3]] == [["find_tools"], ["find_tools", "forecast"]]
-    assert [each["result"] for each in calls] == [None, ["forecast"], "Sunny in Oslo for ."]
+    assert (model.calls[1].tools, model.calls[2].tools[:2]) == (["find_tools"], ["find_tools", "books__report_512"])
+    assert (len(model.calls[2].tools), calls[0]["result"], calls[2]["result"]) == (9, None, 512)
     assert "1002 tools match" in refused.json()["detail"]
 
 

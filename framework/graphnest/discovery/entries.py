@@ -29,25 +29,27 @@ class EntryState(EntryInput, EntryOutput):
 
 
 class EntryBuilder(AbstractGraphBuilder[Any]):
-    """A graph of one node, from plain `input` to plain `output`."""
+    """A graph of one node, `name`, from plain `input` to plain `output`."""
 
-    capability: Capability
+    name: str
+
+    @abstractmethod
+    def capability(self, input: Any) -> Capability:
+        """What this input would run."""
 
     @abstractmethod
     async def answer(self, input: Any) -> Any: ...
 
     async def build_graph(self) -> AnyGraph:
-        name = self.capability.name
-
         async def node(state: EntryState) -> EntryOutput:
             # Any protocol can start a run on an existing thread, or name a version.
-            run = current_run()
-            if not self.capability.is_open_to(run.caller, run.parent):
-                raise Forbidden(f"`{name}` is only for other services and trusted back ends.")
+            run, capability = current_run(), self.capability(state.get("input"))
+            if not capability.is_open_to(run.caller, run.parent):
+                raise Forbidden(f"`{capability.name}` is only for other services and trusted back ends.")
             return {"output": await self.answer(state.get("input"))}
 
         graph = StateGraph(EntryState, input_schema=EntryInput, output_schema=EntryOutput)
-        return graph.add_node(name, node).add_edge(START, name)
+        return graph.add_node(self.name, node).add_edge(START, self.name)
 
     async def prepare_output(self, state: Any) -> Any:
         return state.get("output")

@@ -12,24 +12,35 @@ from graphnest.context import to_plain
 from graphnest.discovery.capability import Capability
 from graphnest.discovery.entries import EntryBuilder
 from graphnest.discovery.offers import Offer, Offers
-from graphnest.errors import Invalid
+from graphnest.errors import Invalid, NotFound
 from graphnest.graphs import Graph, Version, Versions
 from graphnest.runs import Reply, RunRequest
 from graphnest.tools import LocalTools, ToolExecutor, ToolResult, ToolSettings, ToolSpec, allow_tools
 from graphnest.tools.arguments import bad_arguments
 
 THREAD_ID = "thread_id"
+_TOOLS = "shared:tools"
 _MESSAGE = {"type": "string", "description": "What to ask or tell it."}
 _THREAD = {"type": "string", "description": "The `thread_id` of an earlier answer, to go on with that conversation."}
 
 
-class _ToolBuilder(EntryBuilder):
-    def __init__(self, capability: Capability, executor: ToolExecutor) -> None:
-        self.capability, self._executor = capability, executor
+class _ToolsBuilder(EntryBuilder):
+    """One entry point for all shared tools. Its input is `{name, arguments}`."""
+
+    name = "tool"
+
+    def __init__(self, offers: Offers, executor: ToolExecutor) -> None:
+        self._offers, self._executor = offers, executor
+
+    def capability(self, input: Any) -> Capability:
+        offer = self._offers.get(str(input.get("name"))) if isinstance(input, dict) else None
+        if offer is None or offer.capability.kind != "tool":
+            raise NotFound("The input names no shared tool.")
+        return offer.capability
 
     async def answer(self, input: Any) -> Any:
-        with allow_tools([self.capability.name], grant=True):
-            return asdict(await self._executor.execute(self.capability.name, input))
+        with allow_tools([input["name"]], grant=True):
+            return asdict(await self._executor.execute(input["name"], input.get("arguments")))
 
 
 class _GraphArguments(BaseModel):
@@ -56,9 +67,11 @@ class OwnOffers:
         self._timeout, self._service = settings.tool_timeout_seconds, service.name
 
     def on_start(self) -> None:
-        for spec in self._local.specs.values():
-            if spec.shared:
-                self._add_tool(spec)
+        shared = [spec for spec in self._local.specs.values() if spec.shared]
+        for spec in shared:
+            self._add_tool(spec)
+        if shared:
+            self._versions.add(_TOOLS, _ToolsBuilder(self._offers, self._executor))
 
     def add_graph(self) -> None:
         """Offer the default version under the service's name. Its builder's docstring describes it."""
@@ -87,17 +100,14 @@ class OwnOffers:
             needs_approval=spec.approval is not None,
             timeout=spec.timeout or self._timeout,
         )
-        label = f"tool:{spec.name}"
-        request = partial(_tool_request, spec, label) if capability.durable else None
+        request = partial(_tool_request, spec) if capability.durable else None
         self._offers.add(Offer(capability, request, lambda reply: ToolResult(**reply.output)))
-        # A service needs one entry point to start, even if it only has tools that take no thread.
-        if capability.durable or not (self._versions.labels or any(self._versions)):
-            self._versions.add(label, _ToolBuilder(capability, self._executor))
 
 
-def _tool_request(spec: ToolSpec, label: str, arguments: dict[str, Any]) -> RunRequest:
+def _tool_request(spec: ToolSpec, arguments: dict[str, Any]) -> RunRequest:
     spec.check(arguments)
-    return RunRequest(input={"input": arguments}, version=label, temporary=spec.approval is None)
+    call = {"name": spec.name, "arguments": arguments}
+    return RunRequest(input={"input": call}, version=_TOOLS, temporary=spec.approval is None)
 
 
 def _graph_schema(version: Version) -> dict[str, Any]:

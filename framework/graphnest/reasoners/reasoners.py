@@ -7,6 +7,7 @@ from pydantic import Field
 
 from graphnest.context import Caller, current_run, to_plain
 from graphnest.di import Injector
+from graphnest.discovery.capability import Capability
 from graphnest.discovery.entries import Entries, EntryBuilder
 from graphnest.discovery.offers import Offer, Offers
 from graphnest.errors import NotFound
@@ -28,7 +29,10 @@ class _ReasonerBuilder(EntryBuilder):
     settings_class = ReasonerSettings
 
     def __init__(self, reasoner: Reasoner, asker: Asker, loop: ToolLoop) -> None:
-        self.capability, self._reasoner, self._asker, self._loop = reasoner.capability, reasoner, asker, loop
+        self.name, self._reasoner, self._asker, self._loop = reasoner.name, reasoner, asker, loop
+
+    def capability(self, input: Any) -> Capability:
+        return self._reasoner.capability
 
     async def answer(self, input: Any) -> Any:
         context = ReasonerContext(self._reasoner.parse(input), current_run(), self._asker, self._loop)
