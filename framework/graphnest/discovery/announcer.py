@@ -87,7 +87,8 @@ async def _url_of(host: str, port: int) -> str:
     if host in ("0.0.0.0", "::"):
         family = socket.AF_INET6 if host == "::" else socket.AF_INET
         try:
-            host = (await asyncio.get_running_loop().getaddrinfo(socket.gethostname(), port, family=family))[0][4][0]
+            found = await asyncio.get_running_loop().getaddrinfo(socket.gethostname(), port, family=family)
+            host = str(found[0][4][0])
         except OSError:
             logger.warning("This host's name has no address, so no service can call it. Set GRAPHNEST_PUBLIC_URL.")
             return ""

@@ -126,7 +126,7 @@ def _input_schema(graph: Graph) -> dict[str, Any]:
     try:
         if is_typeddict(kind):  # Before Python 3.12, Pydantic refuses those of the standard library.
             fields: dict[str, Any] = {name: (hint, ...) for name, hint in get_type_hints(kind).items()}
-            described = create_model(kind.__name__, **fields).model_json_schema()
+            described = dict(create_model(kind.__name__, **fields).model_json_schema())
             described["required"] = sorted(kind.__required_keys__)
         else:
             described = dict(graph.pregel.get_input_jsonschema())
