@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import AsyncExitStack
 
 from graphnest import Caller
 from graphnest.runs import Threads
@@ -39,11 +40,11 @@ LISTS = {
 }
 
 
-async def fill(app: TestApp, start: int, stop: int) -> None:
+async def fill(app: TestApp, size: int) -> None:
     """All threads are one user's, which is the hardest case for that user's lists."""
     threads = app.get(Threads)
-    for first in range(start, stop, 500):
-        numbers = range(first, min(first + 500, stop))
+    for first in range(0, size, 500):
+        numbers = range(first, min(first + 500, size))
         await asyncio.gather(
             *(threads.create(ANN, str(n), metadata={"graph_id": "test", "number": n}) for n in numbers)
         )
@@ -58,29 +59,30 @@ async def add_runs(app: TestApp) -> None:
 
 
 async def milliseconds(app: TestApp, name: str) -> float:
-    """The median. Rows are listed without their state, whose cost would hide that of the index."""
+    """Rows are listed without their state, whose cost would hide that of the index."""
     method, path, body, headers = LISTS[name]
     body = None if body is None else {**body, "select": ["thread_id", "metadata", "status", "updated_at"]}
-    times = []
-    for _ in range(REPEATS):
-        started = time.perf_counter()
-        response = await app.client.request(method, path, json=body, headers=headers)
-        times.append(time.perf_counter() - started)
-        if not response.raise_for_status().json():
-            raise RuntimeError(f"The list `{name}` is empty, so its time says nothing.")
-    return statistics.median(times) * 1000
+    started = time.perf_counter()
+    response = await app.client.request(method, path, json=body, headers=headers)
+    elapsed = time.perf_counter() - started
+    if not response.raise_for_status().json():
+        raise RuntimeError(f"The list `{name}` is empty, so its time says nothing.")
+    return elapsed * 1000
 
 
 async def measure(database_url: str, sizes: list[int]) -> dict[str, list[float]]:
-    results: dict[str, list[float]] = {name: [] for name in LISTS}
-    async with TestApp(service(chain(echo)), database_url=database_url, env={"GRAPHNEST_API_KEYS": KEY}) as app:
-        for start, size in zip([0, *sizes], sizes, strict=False):
-            await fill(app, start, size)
-            if not start:
-                await add_runs(app)
-            for name, times in results.items():
-                times.append(await milliseconds(app, name))
-    return results
+    """Medians, from one database for each size. They take turns, so other load on the machine hits all alike."""
+    async with AsyncExitStack() as stack:
+        apps, results = [], {}
+        for size in sizes:
+            app = TestApp(service(chain(echo)), database_url=database_url.format(size), env={"GRAPHNEST_API_KEYS": KEY})
+            apps.append(await stack.enter_async_context(app))
+            await fill(app, size)
+            await add_runs(app)
+        for name in LISTS:
+            rounds = [[await milliseconds(app, name) for app in apps] for _ in range(REPEATS)]
+            results[name] = [statistics.median(times) for times in zip(*rounds, strict=True)]
+        return results
 
 
 def report(database: str, sizes: list[int], results: dict[str, list[float]]) -> bool:
@@ -95,7 +97,7 @@ def main() -> int:
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 100_000])
     sizes = sorted(parser.parse_args().sizes)
     with tempfile.TemporaryDirectory() as folder, ReplicaSet(on_disk=True) as mongo:
-        urls = {"SQLite": f"sqlite:///{folder}/lists.db", "MongoDB": mongo.database_url("lists")}
+        urls = {"SQLite": f"sqlite:///{folder}/lists{{}}.db", "MongoDB": mongo.database_url("lists{}")}
         within = [report(name, sizes, asyncio.run(measure(url, sizes))) for name, url in urls.items()]
     return 0 if all(within) else 1
 

@@ -2,10 +2,12 @@
 
 import asyncio
 
+import httpx
 import pytest
 from langchain_core.messages import AIMessageChunk
 
 from graphnest.context import to_plain
+from graphnest.runs import Engine
 from tests.langgraph_api.harness import fresh, parts, refused, say, serving, texts
 from tests.support.graphs import Chat, service
 from tests.support.model_server import Gate, Reply
@@ -91,6 +93,22 @@ async def test_a_client_that_leaves_cancels_its_run_if_it_asked_to(client):
     await streamed.aclose()
     (run,) = await eventually(lambda: client.runs.list("t", status="interrupted"))
     assert run["run_id"] == created[0]["run_id"]
+
+
+async def test_a_replica_that_shuts_down_cuts_its_streams_so_that_clients_rejoin():
+    async with serving() as live:
+        body, lines = {"assistant_id": "test", "input": say("hang")}, []
+        async with live.http.stream("POST", "/runs/stream", json=body) as response:
+            await live.app.get(Engine).drain()
+            with pytest.raises(httpx.RemoteProtocolError):
+                await collect(response.aiter_lines(), lines)
+    assert "event: metadata" in lines
+    assert "event: error" not in lines
+
+
+async def collect(source, into):
+    async for item in source:
+        into.append(item)
 
 
 async def test_a_threads_follower_gets_each_later_run_and_each_edit(live):

@@ -57,6 +57,8 @@ async def test_lists_are_filtered_sorted_and_paged(client):
     assert await ids(client, metadata={"nested": {"tags": ["t3"]}}) == ["t3"]
     assert await ids(client, metadata={"even": 1}) == []
     assert await ids(client, values={"messages": [{"content": "echo hi"}]}) == ["t0"]
+    async with refused(422, "`metadata`", "200 values"):
+        await ids(client, metadata={"nested": {"tags": list(range(200))}})
     assert [await client.threads.count(status=status) for status in ("idle", "interrupted", "busy")] == [5, 1, 0]
 
 

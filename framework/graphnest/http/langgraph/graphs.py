@@ -110,8 +110,7 @@ def _state_schema(pregel: Pregel[Any, Any, Any, Any]) -> dict[str, Any]:
         for number, (name, channel) in enumerate(channels)
         if isinstance(channel, BaseChannel)
     }
-    schema: dict[str, Any] = create_model("State", **fields).model_json_schema()
-    return schema
+    return dict(create_model("State", **fields).model_json_schema())
 
 
 def _config_schema(version: Version) -> dict[str, Any]:

@@ -24,7 +24,8 @@ class _Rerouted(Response):
             if match is Match.FULL and not route.path.endswith(_ANY):
                 given = found["path_params"].items()
                 scope.update(found, path_params={name: unquote(str(value)) for name, value in given})
-                return await route.handle(scope, receive, send)
+                await route.handle(scope, receive, send)
+                return
         raise NotFound("There is no such route.")
 
 

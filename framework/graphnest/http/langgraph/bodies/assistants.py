@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from graphnest.http.langgraph.bodies.common import ApiBody, AssistantConfig, Paged, Sorted, example
+from graphnest.http.langgraph.bodies.common import ApiBody, AssistantConfig, Filter, Paged, Sorted, example
 from graphnest.http.langgraph.shapes import AssistantField
 
 _TERSE = {"configurable": {"graph_settings": {"system_prompt": "Be brief."}}}
@@ -37,7 +37,7 @@ class AssistantCount(ApiBody):
 
     graph_id: str | None = None
     name: str = Field("", description="A part of the name, in any case.")
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: Filter = Field(default_factory=dict)
 
 
 class AssistantSearch(AssistantCount, Sorted):
@@ -48,7 +48,7 @@ class AssistantSearch(AssistantCount, Sorted):
 class VersionsBody(Paged):
     model_config = example(limit=10)
 
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: Filter = Field(default_factory=dict)
 
 
 class LatestBody(ApiBody):

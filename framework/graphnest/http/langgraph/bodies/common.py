@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from graphnest.graphs.paging import Page
 from graphnest.http.responses import Body
 
 T = TypeVar("T")
+MAX_FILTER_VALUES = 200
 MAX_PAGE = 1000
 MAX_OFFSET = 1_000_000
 
@@ -24,6 +25,17 @@ def _listed(given: Any) -> Any:
     return [part for item in items for part in item.split(",") if part]
 
 
+def _small(wanted: dict[str, Any]) -> dict[str, Any]:
+    """Matching compares each wanted item with each stored one."""
+    values: list[Any] = list(wanted.values())
+    for value in values:  # It grows as it is read.
+        if len(values) > MAX_FILTER_VALUES:
+            raise ValueError(f"a filter may hold {MAX_FILTER_VALUES} values")
+        values.extend(value.values() if isinstance(value, dict) else value if isinstance(value, list) else ())
+    return wanted
+
+
+Filter = Annotated[dict[str, Any], AfterValidator(_small)]
 Several = Annotated[list[T], BeforeValidator(_listed), Field(max_length=100)]
 Id = Annotated[str, Field(min_length=1, max_length=256)]
 

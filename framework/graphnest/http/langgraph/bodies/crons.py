@@ -7,7 +7,7 @@ from pydantic import Field
 
 from graphnest.crons import Schedule
 from graphnest.errors import Invalid
-from graphnest.http.langgraph.bodies.common import ApiBody, Several, Sorted, example
+from graphnest.http.langgraph.bodies.common import ApiBody, Filter, Several, Sorted, example
 from graphnest.http.langgraph.bodies.runs import HELLO, Breakpoints, RunConfig, RunOptions
 from graphnest.http.langgraph.shapes import CronField
 from graphnest.http.langgraph.streaming.modes import StreamMode
@@ -25,7 +25,7 @@ class CronBody(RunOptions):
     on_run_completed: Literal["delete", "keep"] | None = Field(None, description="What becomes of a tick's new thread.")
 
     def timing(self) -> Schedule:
-        end = self.end_time and self.end_time.replace(tzinfo=self.end_time.tzinfo or UTC).timestamp()
+        end = self.end_time.replace(tzinfo=self.end_time.tzinfo or UTC).timestamp() if self.end_time else None
         return Schedule(self.schedule, self.timezone, end, self.enabled)
 
     def request(self, service: str, thread_id: str | None) -> RunRequest:
@@ -72,7 +72,7 @@ class CronCount(ApiBody):
     assistant_id: str | None = None
     thread_id: str | None = None
     enabled: bool | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: Filter = Field(default_factory=dict)
 
 
 class CronSearch(CronCount, Sorted):

@@ -5,7 +5,16 @@ from typing import Any, Literal
 from langgraph.types import Command, StateUpdate
 from pydantic import Field, field_validator
 
-from graphnest.http.langgraph.bodies.common import MAX_PAGE, ApiBody, CheckpointRef, Id, Several, Sorted, example
+from graphnest.http.langgraph.bodies.common import (
+    MAX_PAGE,
+    ApiBody,
+    CheckpointRef,
+    Filter,
+    Id,
+    Several,
+    Sorted,
+    example,
+)
 from graphnest.http.langgraph.bodies.runs import HELLO, CommandBody
 from graphnest.http.langgraph.selection import JsonPath, StateField
 from graphnest.http.langgraph.shapes import ThreadField
@@ -58,8 +67,8 @@ class ThreadCreate(ThreadPatch):
 class ThreadCount(ApiBody):
     model_config = example(metadata={"graph_id": "support"}, status="interrupted")
 
-    metadata: dict[str, Any] = Field(default_factory=dict)
-    values: dict[str, Any] = Field(default_factory=dict)
+    metadata: Filter = Field(default_factory=dict)
+    values: Filter = Field(default_factory=dict)
     status: ThreadStatus | None = None
 
     def filter(self, ids: list[str] | None = None) -> ThreadFilter:
@@ -126,5 +135,5 @@ class HistoryQuery(ApiBody):
 class HistoryBody(HistoryQuery):
     model_config = example(limit=10)
 
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: Filter = Field(default_factory=dict)
     checkpoint: CheckpointRef = CheckpointRef()

@@ -28,7 +28,7 @@ class Tuples:
     def __init__(self, view: View) -> None:
         self._view = view
         self._pieces: dict[str, tuple[bytes, bytes, bytes]] = {}
-        self._blank = to_json(AIMessageChunk("", id=""))
+        self._blank = to_json(AIMessageChunk(content="", id=""))
 
     def frame(self, event: Event, source: Source) -> bytes:
         """The frame's lines, without its id."""
@@ -51,7 +51,7 @@ class _Draft:
 
     def seal_text(self, message_id: str) -> None:
         if self.text:
-            self.chunks.append(AIMessageChunk("".join(self.text), id=message_id))
+            self.chunks.append(AIMessageChunk(content="".join(self.text), id=message_id))
             self.text = []
 
 

@@ -68,7 +68,7 @@ class ApiStreams:
             async with aclosing(self._runs.follow(ticket, frames.needed_from)) as batches:
                 async for position, events in batches:
                     yield frames.render(position, events)
-            yield _failure(caller, (await self._runs.wait(ticket)).run)
+            yield _failure(caller, await self._ended(ticket))
         except Unavailable:
             raise
         except Exception as raised:
@@ -99,11 +99,15 @@ class ApiStreams:
         if "run_modes" in modes or "lifecycle" in modes:
             yield frame(b"metadata", _greeting(ticket.run))
         if "run_modes" not in modes:
-            await self._runs.wait(ticket)
+            await self._ended(ticket)
             return
         async with aclosing(self._runs.follow(ticket, frames.needed_from)) as batches:
             async for position, events in batches:
                 yield frames.render(position, events)
+
+    async def _ended(self, ticket: Ticket) -> Run:
+        """A replay needs no state, which may have been pruned since."""
+        return ticket.run if ticket.run.ended_at else (await self._runs.wait(ticket)).run
 
     def _frames(self, caller: Caller, run: Run, modes: Collection[str], start: Position) -> Frames:
         return Frames(run.id, View(caller, self._versions.reader(run.version).graph), modes, start)
