@@ -47,7 +47,8 @@ class Arena:
                 await server.check_auth()
                 yield server
             except (Failure, OSError) as error:
-                raise Failure(f"{error}\nIts log ends:\n{server.process.last_words()}") from error
+                reason = str(error) or type(error).__name__
+                raise Failure(f"{reason}\nIts log ends:\n{server.process.last_words()}") from error
 
     @contextmanager
     def _server(self, recipe: Recipe, graph: GraphName) -> Iterator[Server]:

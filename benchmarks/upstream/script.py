@@ -49,7 +49,7 @@ def digest(texts: Iterable[str], start: int = 0) -> int:
 def prose(seed: int, length: int) -> list[str]:
     """Words that mostly follow each other as they do in Python's reference manual.
 
-    Now and then any word comes instead. That keeps a long thread from compressing far better than real English.
+    Now and then any word comes instead. A turn compresses about as English does, and a whole thread somewhat better.
     """
     followers, word, words = _followers(), "The", []
     for draw in array("I", Random(seed).randbytes(4 * length)):
