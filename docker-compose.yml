@@ -31,6 +31,26 @@ services:
     <<: *support
     ports: ["127.0.0.1:8000:8000"]
 
+  orders:
+    <<: *service
+    command: [python, -m, containers.orders]
+    ports: ["127.0.0.1:8001:8000"]
+
+  knowledge:
+    <<: *service
+    command: [python, -m, containers.knowledge]
+    ports: ["127.0.0.1:8002:8000"]
+    environment:
+      <<: *environment
+      KNOWLEDGE_DIR: /documents
+      HF_HOME: /models/huggingface
+      FASTEMBED_CACHE_PATH: /models/fastembed
+    volumes:
+      - keys:/keys:ro
+      - ./config:/app/config:ro
+      - {type: bind, source: "${KNOWLEDGE_DIR:-./docs}", target: /documents, read_only: true}
+      - models:/models
+
   # It has no password, so it has no published port: only these containers reach it.
   mongo:
     image: mongo:8.0
@@ -77,3 +97,4 @@ services:
 volumes:
   mongo:
   keys:
+  models:

@@ -3,6 +3,8 @@
 from containers.support.container import SupportInfrastructure
 from graphnest import UniversalGraphModule, module
 from services.support.nodes.generate import GenerateNode
+from services.support.nodes.offer_payment import OfferPaymentNode
+from services.support.telegram.module import TelegramModule
 from services.support.versions.v1_0_0 import SupportV1
 from services.support.versions.v2_0_0 import SupportV2
 
@@ -11,7 +13,8 @@ from services.support.versions.v2_0_0 import SupportV2
     imports=[
         UniversalGraphModule.for_root(name="support", builders=[SupportV1, SupportV2], default="2.0.0"),
         SupportInfrastructure,
+        TelegramModule,
     ],
-    providers=[GenerateNode],
+    providers=[GenerateNode, OfferPaymentNode],
 )
 class SupportModule: ...

@@ -71,8 +71,8 @@ async def test_with_no_key_it_starts_and_a_call_names_the_variable(env, variable
 
 
 async def test_dotenv_points_it_at_a_compatible_server(model_server, tmp_path):
-    [spec] = model_server.catalog()["models"].values()
-    (tmp_path / ".env").write_text(f"CHAT_MODEL=llama3.2\nCHAT_BASE_URL={spec['base_url']}\nCHAT_API_KEY=local-key\n")
+
+    (tmp_path / ".env").write_text(f"CHAT_MODEL=llama3.2\nCHAT_BASE_URL={model_server.url}\nCHAT_API_KEY=local-key\n")
     model_server.script("Hello.")
     async with TestApp(SupportModule, config=config()) as app:
         assert (await app.generate("Hi"))["text"] == "Hello."

@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
 from graphnest import AbstractGraphBuilder, ToolsNode
+from graphnest.callbacks import with_callbacks
+from services.support.callbacks import PaymentCallbacks
 from services.support.nodes.generate import GenerateNode
+from services.support.nodes.offer_payment import OfferPaymentNode
 from services.support.settings import SupportSettings
 
 
+@with_callbacks(PaymentCallbacks)
 @dataclass
 class SupportV2(AbstractGraphBuilder[SupportSettings]):
     """Chat with the shop's support assistant, which looks things up, takes orders and refunds them."""
@@ -19,13 +23,15 @@ class SupportV2(AbstractGraphBuilder[SupportSettings]):
 
     generate: GenerateNode
     tools: ToolsNode
+    offer_payment: OfferPaymentNode
 
     async def build_graph(self) -> StateGraph[MessagesState]:
         graph = StateGraph(MessagesState)
         graph.add_node("generate", self.generate.chat_with_tools)
         graph.add_node("tools", self.tools)
+        graph.add_node("offer_payment", self.offer_payment.execute)
         graph.add_edge(START, "generate")
-        graph.add_conditional_edges("generate", tools_condition)
+        graph.add_conditional_edges("generate", tools_condition, {"tools": "tools", END: "offer_payment"})
         graph.add_edge("tools", "generate")
         return graph
 

@@ -1,0 +1,1 @@
+"""One builder for each version. A thread keeps the one that it started on."""

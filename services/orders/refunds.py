@@ -1,0 +1,51 @@
+"""Refunds. The rule about managers lives here, so no calling service, prompt or setting can skip it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from graphnest import current_run
+from graphnest.approvals import ApprovalClient
+from graphnest.errors import Forbidden
+from graphnest.reasoners import ReasonerContext, reasoner
+from services.orders.book import OrderBook
+from services.orders.order import NeedsManager, Order, Refund
+from services.orders.shop import Shop
+from services.orders.tools import OrderId
+
+
+class RefundRequest(BaseModel):
+    order_id: OrderId
+    amount_cents: int = Field(gt=0)
+    reason: str = Field(max_length=1000)
+
+
+@dataclass
+class Refunds:
+    """A reasoner, because it waits only sometimes. A tool with `approvers` would wait at every call."""
+
+    book: OrderBook
+    shop: Shop
+    approvals: ApprovalClient
+
+    @reasoner("refund", public=False, tags=["orders"])
+    async def refund(self, ctx: ReasonerContext[RefundRequest]) -> dict[str, Any]:
+        """Refund a paid order, in whole or in part. A large refund waits for a manager's decision."""
+        try:
+            order = await self._record(ctx.input)
+        except NeedsManager:
+            order = await self._ask_manager(ctx.input)
+        return order.summary()
+
+    async def _ask_manager(self, request: RefundRequest) -> Order:
+        approval = await self.approvals.ask(request.model_dump(), approvers=["manager"])
+        if not approval.approved:
+            raise Forbidden(f"The refund was not approved ({approval.status}). {approval.feedback or ''}".strip())
+        # The approval's payload has the manager's edits, such as a lower amount.
+        return await self._record(RefundRequest.model_validate(approval.payload), approval.id)
+
+    async def _record(self, request: RefundRequest, approval_id: str | None = None) -> Order:
+        run, limit = current_run(), self.shop.refund_limit_cents
+        refund = Refund(run.idempotency_key, request.amount_cents, request.reason, approval_id)
+        return await self.book.change(run.caller.owner, request.order_id, lambda order: order.refunded(refund, limit))
