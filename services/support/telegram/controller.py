@@ -50,7 +50,9 @@ class TelegramController:
             return {**say, "text": ONLY_TEXT}
         try:
             key = f"telegram-{update_id}"  # A repeated update finds the turn that it started.
-            await self.graph.start(message.sender.caller, message=message.text, thread_id=THREAD_ID, idempotency_key=key)
+            await self.graph.start(
+                message.sender.caller, message=message.text, thread_id=THREAD_ID, idempotency_key=key
+            )
         except Conflict as error:
             return {**say, "text": STILL_WAITING if error.code == "awaiting_approval" else error.message}
         return {}

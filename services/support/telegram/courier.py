@@ -51,7 +51,8 @@ class Courier(RunHook):
             logger.warning("%s", error.message)
             if error.retry_after and box.failures < MAX_FAILURES:
                 pause = max(error.retry_after, 2**box.failures)
-                return await self._change(key, lambda now: now.held(pause, failures=box.failures + 1))
+                await self._change(key, lambda now: now.held(pause, failures=box.failures + 1))
+                return
         await self._change(key, lambda now: now.without(box.waiting[0]))
         self._scheduler.wake(self._table)
 
