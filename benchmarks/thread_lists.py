@@ -12,18 +12,20 @@ import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack
+from typing import Any
 
-from graphnest import Caller
+from langgraph.graph import START, MessagesState, StateGraph
+
+from graphnest import AbstractGraphBuilder, Caller, GraphSettings, UniversalGraphModule, module
 from graphnest.runs import Threads
 from graphnest.testing import TestApp
-from tests.support.graphs import chain, echo, service
 from tests.support.mongo import ReplicaSet
 
 MAX_GROWTH = 2
 REPEATS = 60
 KEY = "a-key-for-this-benchmark-only"
 ANN, AS_ANN = Caller("ann", trusted=True), {"X-User-Id": "ann"}
-SEARCHES = {
+SEARCHES: dict[str, dict[str, Any]] = {
     "newest": {},
     "third page": {"offset": 20},
     "last updated": {"sort_by": "updated_at"},
@@ -33,11 +35,22 @@ SEARCHES = {
     "idle": {"status": "idle"},
     "interrupted": {"status": "interrupted"},
 }
-LISTS = {
+LISTS: dict[str, tuple[str, str, dict[str, Any] | None, dict[str, str]]] = {
     **{name: ("POST", "/threads/search", body, AS_ANN) for name, body in SEARCHES.items()},
     "everyone's": ("POST", "/threads/search", {}, {}),
     "runs of a thread": ("GET", "/threads/0/runs", None, AS_ANN),
 }
+
+
+class Quiet(AbstractGraphBuilder[GraphSettings]):
+    version = "1.0.0"
+
+    async def build_graph(self) -> StateGraph[Any, Any, Any, Any]:
+        return StateGraph(MessagesState).add_node("listen", lambda state: {}).add_edge(START, "listen")
+
+
+@module(imports=[UniversalGraphModule.for_root(name="test", builders=[Quiet])])
+class Listed: ...
 
 
 async def fill(app: TestApp, size: int) -> None:
@@ -75,7 +88,7 @@ async def measure(database_url: str, sizes: list[int]) -> dict[str, list[float]]
     async with AsyncExitStack() as stack:
         apps, results = [], {}
         for size in sizes:
-            app = TestApp(service(chain(echo)), database_url=database_url.format(size), env={"GRAPHNEST_API_KEYS": KEY})
+            app = TestApp(Listed, database_url=database_url.format(size), env={"GRAPHNEST_API_KEYS": KEY})
             apps.append(await stack.enter_async_context(app))
             await fill(app, size)
             await add_runs(app)
