@@ -10,6 +10,7 @@ from graphnest.approvals.chores import Chores
 from graphnest.approvals.store import ApprovalStore
 from graphnest.approvals.waits import Waits
 from graphnest.approvals.waker import Waker, awaited
+from graphnest.checkpoints import Logs
 from graphnest.context import RunContext, to_json, to_plain
 from graphnest.runs import Hooks, Key, Reply, Run, RunHook
 from graphnest.runs.state.store import ThreadStore
@@ -18,8 +19,9 @@ _EFFECT = "approvals"
 
 
 class ApprovalHook(RunHook):
-    def __init__(self, store: ApprovalStore, waker: Waker, chores: Chores, threads: ThreadStore, hooks: Hooks) -> None:
+    def __init__(self, store: ApprovalStore, waker: Waker, chores: Chores, threads: ThreadStore, logs: Logs, hooks: Hooks) -> None:
         self._store, self._waker, self._chores, self._threads = store, waker, chores, threads
+        self._logs = logs
         hooks.add(self)
         hooks.on_effect(_EFFECT, self._after_run)
 
@@ -40,6 +42,8 @@ class ApprovalHook(RunHook):
     async def _after_run(self, key: Key, payload: bytes) -> None:
         """Resume for what was decided meanwhile, and withdraw what a stopped execution no longer waits for."""
         ids = awaited(await self._threads.get(key))
+        if ids:
+            self._logs.forget(*key)  # People take hours, so the thread would only crowd active ones out of memory.
         if stopped := json.loads(payload):
             for record in await self._store.pending(key, stopped):
                 if record.id not in ids:

@@ -41,7 +41,7 @@ class AbstractGraphBuilder(ABC, Generic[S]):
 
     async def build_shaped_graph(self, shape: Any) -> AnyGraph:
         """The graph for a value of `shape`. It is cached and shared by all callers, and built outside any run."""
-        raise NotImplementedError(f"`{type(self).__name__}` overrides `shape`, so it needs `build_shaped_graph`.")
+        raise NotImplementedError
 
     async def prepare_input(self, input: Any) -> Any:
         """Turn a request's input into the graph's. A `message` arrives as `{"messages": [HumanMessage]}`."""

@@ -49,3 +49,5 @@ def _check(builder: object) -> None:
     label = getattr(builder, "version", None)
     if not isinstance(label, str) or not is_semantic(label):
         raise StartupError(f'`{builder.__name__}` has the version {label!r}. Set one such as `version = "1.0.0"`.')
+    if builder.overrides("shape") and not builder.overrides("build_shaped_graph"):
+        raise StartupError(f"`{builder.__name__}` overrides `shape`, so it needs `build_shaped_graph`.")

@@ -12,6 +12,10 @@ def is_semantic(label: str) -> bool:
     return semver.Version.is_valid(label)
 
 
+def is_selector(text: str) -> bool:
+    return any(is_semantic(text.removeprefix("v") + rest) for rest in ("", ".0", ".0.0"))
+
+
 def ordered(labels: Collection[str]) -> list[str]:
     """The semantic versions among `labels`, oldest first."""
     return sorted(filter(is_semantic, labels), key=semver.Version.parse)

@@ -74,11 +74,13 @@ class Version:
         return await self._compiled(self.builder.build_shaped_graph(shape))
 
     async def _compiled(self, built: Any) -> Graph:
-        graph = await built if inspect.isawaitable(built) else built
+        graph, name = await built if inspect.isawaitable(built) else built, type(self.builder).__name__
         if not isinstance(graph, StateGraph | Pregel):
-            name, kind = type(self.builder).__name__, type(graph).__name__
-            raise StartupError(f"`{name}` built a `{kind}`. Return a `StateGraph` or a compiled graph.")
-        return self._compile(graph)
+            raise StartupError(f"`{name}` built a `{type(graph).__name__}`. Return a `StateGraph` or a compiled graph.")
+        try:
+            return self._compile(graph)
+        except ValueError as error:
+            raise StartupError(f"The graph of `{name}` does not compile. {error}") from error
 
     def _extra(self) -> Any:
         return "ignore" if self.settings_class.model_config.get("extra") == "forbid" else None

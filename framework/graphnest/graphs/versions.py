@@ -29,8 +29,12 @@ class Versions:
         policy = self._file.versions
         self.labels = selection.ordered([builder.version for builder in declared.builders])
         self.retired = {label for label in self.labels if self.is_retired(label)}
-        self.weights = {self._live(s, "`versions.weights`"): w for s, w in policy.weights.items() if w}
+        self.weights = self._weights(policy.weights)
         self.default = self._default(policy.default or declared.default)
+        for selector in policy.retire:
+            # It may name a version that is gone, so only its form can be checked.
+            if not selection.is_selector(selector):
+                raise StartupError(f"`{self._path}` retires `{selector}`. Name a version as `1`, `1.2` or `1.2.3`.")
         for selector in policy.settings:
             self._known(selector, "`versions.settings`")
 
@@ -91,15 +95,15 @@ class Versions:
         if not selector:
             return selection.weighted(self.weights, key) if self.weights else self._require_default()
         known = {*self._versions, *elsewhere}
-        if label := selection.newest(selector, known - self.retired):
+        if label := selection.newest(selector, self._unretired(known)):
             return label
         if label := selection.newest(selector, known):
             raise Gone(f"Version {label} is retired, and takes no new threads.", code="retired_version")
-        raise selection.unknown(selector, known - self.retired)
+        raise selection.unknown(selector, self._unretired(known))
 
     def successor(self, label: str, selector: str, key: str, elsewhere: Collection[str]) -> str:
         """Where an idle thread goes when its version is retired or gone."""
-        live = {*self.labels, *elsewhere} - self.retired
+        live = self._unretired({*self.labels, *elsewhere})
         target = self.for_new_thread(selector if selection.newest(selector, live) else "", key, elsewhere)
         if not selection.matches(selector, target) and selection.major(target) != selection.major(label):
             target = selection.newest(selection.major(label), live) or target
@@ -110,6 +114,18 @@ class Versions:
                 code="no_migration",
             )
         return target
+
+    def _unretired(self, labels: Collection[str]) -> set[str]:
+        return {label for label in labels if not self.is_retired(label)}
+
+    def _weights(self, given: Mapping[str, float]) -> dict[str, float]:
+        weights: dict[str, float] = {}
+        for selector in filter(given.get, given):
+            label = self._live(selector, "`versions.weights`")
+            weights[label] = weights.get(label, 0) + given[selector]
+        if given and not weights:
+            raise StartupError(f"`{self._path}`, at `versions.weights`: give some version a weight above zero.")
+        return weights
 
     def _require_default(self) -> str:
         if not self.default:

@@ -1,22 +1,48 @@
 """The versions of the whole service, and how many threads each still has."""
 
+import asyncio
 from typing import Any
 
-from graphnest.context import Caller
+import msgspec
+
+from graphnest.context import Caller, Owner
 from graphnest.graphs import Versions, selection
+from graphnest.runs.hooks import Hooks, RunHook
 from graphnest.runs.state.replicas import Replicas
 from graphnest.runs.state.store import ThreadStore
 from graphnest.runs.state.thread import BY_LOAD
+from graphnest.storage import ANY, Collection, Storage
+
+_PARTITION, _MAX_VERSIONS = "versions", 10_000
 
 
-class Census:
-    def __init__(self, versions: Versions, replicas: Replicas, threads: ThreadStore) -> None:
+class Deployed(msgspec.Struct, frozen=True):
+    """Says that some replica once had the version that is this record's id."""
+
+
+DEPLOYED = Collection("versions", Deployed, threaded=False)
+
+
+class Census(RunHook):
+    def __init__(
+        self, versions: Versions, replicas: Replicas, threads: ThreadStore, storage: Storage, hooks: Hooks
+    ) -> None:
         self._versions, self._replicas, self._system = versions, replicas, threads.table.system
+        self._deployed = storage.table(DEPLOYED).of(Owner())
+        hooks.add(self)
+
+    async def serving(self, address: tuple[str, int] | None) -> None:
+        labels = self._versions.labels
+        await asyncio.gather(*(self._deployed.put(_PARTITION, label, Deployed(), revision=ANY) for label in labels))
 
     async def versions(self, caller: Caller) -> list[dict[str, Any]]:
-        """Every version that a live replica has. Only the operator gets the counts, which span all owners."""
-        labels = selection.ordered({*self._versions.labels, *await self._replicas.versions()})
-        return [self._facts(label) | (await self._counts(label) if caller.is_operator else {}) for label in labels]
+        """The versions of live replicas. The operator also gets counts, and removed versions that still have threads."""
+        live = {*self._versions.labels, *await self._replicas.versions()}
+        if not caller.is_operator:
+            return [self._facts(label) for label in selection.ordered(live)]
+        labels = selection.ordered({*live, *await self._deployed.ids(_PARTITION, limit=_MAX_VERSIONS)})
+        counts = zip(labels, await asyncio.gather(*map(self._counts, labels)), strict=True)
+        return [self._facts(label) | count for label, count in counts if label in live or count["threads"]]
 
     def _facts(self, label: str) -> dict[str, Any]:
         versions, local = self._versions, label in self._versions

@@ -1,20 +1,34 @@
 """Which version and settings a run gets on its thread."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from graphnest.errors import Conflict, Invalid, Unavailable
 from graphnest.graphs import Versions, selection
 from graphnest.runs.entry.draft import Draft
 from graphnest.runs.entry.rights import check_input
+from graphnest.runs.execution.worker import Worker
+from graphnest.runs.settings import RunSettings
 from graphnest.runs.state.replicas import Replicas
 from graphnest.runs.state.run import Run, Spec
+from graphnest.runs.state.store import ThreadStore
 from graphnest.runs.state.thread import Key, Thread
+from graphnest.storage import Scheduler, Stored
 
 
 class Placement:
-    def __init__(self, versions: Versions, replicas: Replicas) -> None:
-        self._versions = versions
-        self._replicas = replicas
+    def __init__(
+        self,
+        versions: Versions,
+        replicas: Replicas,
+        worker: Worker,
+        threads: ThreadStore,
+        scheduler: Scheduler,
+        settings: RunSettings,
+    ) -> None:
+        self._versions, self._replicas, self._worker = versions, replicas, worker
+        scheduler.watch(threads.table, self._place_again, every=settings.lease_seconds / 3)
 
     async def place(self, key: Key, thread: Thread, draft: Draft, run: Run) -> Run:
         """`run` with its version. All that can be checked here is, so that a bad request stores nothing."""
@@ -31,7 +45,7 @@ class Placement:
             raise Invalid(f"Version {label} has no `messages` in its state. Send `input` in place of `message`.")
         if not run.is_command and not version.is_shaped:
             check_input(run.caller, version, version.graph, draft.value)
-        spec = spec if spec.settings else replace(spec, settings=version.freeze(spec.layers), layers=[])
+        spec = spec if spec.settings else replace(spec, settings=version.freeze(spec.layers))
         home = self._replicas.id if draft.attached or run.secret_names else ""
         return replace(run, version=label, spec=spec, execution_id=execution_id, home=home)
 
@@ -50,17 +64,45 @@ class Placement:
         if asked and not selection.matches(asked, current):
             versions.for_new_thread(asked, "", elsewhere or await self._replicas.versions())
             raise Conflict(f"The thread keeps its version {current}. Start a new one for {asked}.", code="version_kept")
-        if gone and not draft.run.cleared:
+        if gone and not draft.run.cleared and not (thread.queue and _may_move(thread, *thread.queue, draft.run)):
             raise Conflict(f"The thread waits on version {current}, which no replica has.", code="version_gone")
         return current
+
+    async def _place_again(self, stored: Stored[Thread]) -> None:
+        """A turn that was queued for a version whose last replica has left moves, as it would if it came now."""
+        versions, key = self._versions, Key(stored.owner, stored.partition)
+        if not self._worker.joined or all(run.version in versions for run in stored.value.queue):
+            return
+        elsewhere = await self._replicas.versions()
+
+        async def move(thread: Thread | None) -> Thread | None:
+            run = thread.queue[0] if thread and thread.queue and not thread.holder else None
+            if not (thread and run and _may_move(thread, run)) or run.version in {*versions.labels, *elsewhere}:
+                return None
+            if thread.epoch:
+                label = thread.version if thread.version != run.version else ""
+                label = versions.successor(thread.version, label, key.thread_id, elsewhere)
+            else:
+                label = versions.for_new_thread("", key.thread_id, elsewhere)
+            moved = replace(run, version=label, spec=replace(run.spec, settings=b""))
+            return thread.with_run(moved, version=thread.version if thread.epoch else label)
+
+        with suppress(Conflict):  # With no migration, it waits for its version to come back.
+            await self._worker.change(key, move)
+
+
+def _may_move(thread: Thread, *runs: Run) -> bool:
+    """Only turns that have not begun: half a run's state fits no other version."""
+    begun = thread.pause or any(run.is_command or run.attempts for run in runs)
+    return not begun and selection.is_semantic(thread.version)
 
 
 def _inherited(spec: Spec, paused: Spec, draft: Draft) -> Spec:
     """A resume goes on as its execution began, except in what its own request names."""
     request = draft.request
-    own = request.settings or (request.assistant_id and spec.assistant_id != paused.assistant_id)
+    base = replace(paused, layers=[*paused.layers, request.settings], settings=b"") if request.settings else paused
     return replace(
-        spec if own else paused,
+        spec if request.assistant_id and spec.assistant_id != paused.assistant_id else base,
         configurable={**paused.configurable, **spec.configurable},
         context=paused.context if request.context is None else spec.context,
         webhook=spec.webhook or paused.webhook,
