@@ -11,6 +11,7 @@ from langgraph.types import interrupt
 
 from graphnest import AbstractGraphBuilder, Caller, GraphService, ModelInitializer, current_run
 from graphnest.approvals import ApprovalClient
+from graphnest.reasoners import reasoner
 from graphnest.testing import TestApp
 from tests.support.graphs import chain, service
 from tests.support.people import ANN, AUTH, BOSS, As, ok, refusal
@@ -285,6 +286,21 @@ async def test_the_functional_api_can_ask():
         assert (await me.say(input=[1, 1]))["status"] == "waiting"
         assert (await me.say(resume=True))["status"] == "waiting"
         assert sorted((await me.say(resume={"decision": "rejected"}))["output"]) == ["approved", "rejected"]
+
+
+async def test_a_reasoner_can_ask():
+    class Deployer:
+        def __init__(self, approvals: ApprovalClient):
+            self.approvals = approvals
+
+        @reasoner("deploy")
+        async def deploy(self, ctx):
+            return {"status": (await self.approvals.ask(ctx.input)).status}
+
+    async with TestApp(service(providers=[Deployer])) as app:
+        reply = ok(await As(app).post("/reasoners/deploy", input={"task": "api"}))
+        run_id = ok(await As(app).decide(reply["approvals"][0]))["resume_run_id"]
+        assert "approved" in (await As(app).get(f"/threads/{reply['thread_id']}/runs/{run_id}/join")).text
 
 
 async def test_secrets_stay_out_of_the_payload_and_erasing_the_thread_erases_the_approval():

@@ -5,14 +5,16 @@ import contextvars
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 
-from graphnest import Caller, McpRuntimeClient, current_run
+from graphnest import Caller, McpRuntimeClient, ModelInitializer, current_run
 from graphnest.approvals import ApprovalPending, ForeignApprovals, Inbox
 from graphnest.context import RunContext, entered, to_plain
 from graphnest.testing import TestApp
 from graphnest.tools import Toolbox, ToolResult, ToolSpec
-from tests.support.bank import Bank, BankModule, Settings, ledger
+from tests.support.bank import Bank, BankModule, Desk, Settings, ledger
 from tests.support.graphs import service
+from tests.support.model_server import Reply, call
 from tests.support.people import ANN, AUTH, BOB, BOSS, As, end_user, ok, refusal, user
 from tests.support.waiting import eventually
 
@@ -106,6 +108,46 @@ async def test_neither_a_rollback_nor_a_fork_runs_an_approved_call_again(app):
     ok(await ann.post("/threads/t/runs/wait", assistant_id="test", checkpoint_id=paused_at))
     assert [each["status"] for each in await ann.inbox()] == ["pending", "approved"]
     assert ledger() == [["refund", 5, "ann"]]
+
+
+async def test_an_approved_tool_can_pause_for_a_question_of_its_own(app):
+    ann = As(app, ANN)
+    ok(await As(app, BOSS).decide((await ann.say("tools close:0"))["approvals"][0]))
+    await ann.thread("interrupted")
+    assert (await ann.say(resume="savings"))["text"] == "closed"
+    assert ledger() == [["close", "savings", "ann"]]
+
+
+async def test_a_handler_that_cannot_pause_gets_an_error_and_leaves_no_approval(app):
+    with entered(RunContext(caller=Caller("ann"), settings=Settings(), run_id="c", execution_id="c", thread_id="t")):
+        result = await app.get(McpRuntimeClient).execute_tool("refund", {"amount": 5})
+    assert "cannot wait for an approval" in result.error
+    assert (await As(app).inbox(), ledger()) == ([], [])
+
+
+async def test_an_agent_hears_of_every_withdrawn_call(model_server):
+    class Agent(Bank):
+        def __init__(self, models: ModelInitializer, tools: McpRuntimeClient):
+            self.models, self.client = models, tools
+
+        async def build_graph(self):
+            tools = await self.client.get_tools(["refund", "balance"])
+            return create_agent(await self.models.initialize_chat_model(), tools)
+
+    model_server.script(
+        Reply(tool_calls=[call("refund", amount=n) for n in (1, 2)] + [call("balance", amount=0)]), "hi"
+    )
+    async with TestApp(service(Agent, providers=[Desk]), env=AUTH, config={"models": model_server.catalog()}) as app:
+        ann = As(app, ANN)
+        asked = {each["payload"]["arguments"]["amount"]: each for each in (await ann.say("refund"))["approvals"]}
+        ok(await As(app, BOSS).decide(asked[2]))
+        await ann.thread("interrupted")
+        assert (await ann.say("hello", on_waiting="withdraw"))["text"] == "hi"
+    _, calls, *results, hello = model_server.requests[-1].messages
+    by_id = {each["tool_call_id"]: each["content"] for each in results}
+    assert [by_id[each["id"]] for each in calls["tool_calls"]][1:] == ["refunded 2", "plenty"]
+    assert (len(results), hello["content"]) == (3, "hello")
+    assert ledger() == [["balance", "ann"], ["refund", 2, "ann"]]
 
 
 class OtherService:

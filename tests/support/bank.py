@@ -10,6 +10,8 @@ from pathlib import Path
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import interrupt
+from pydantic import Field
 
 from graphnest import AbstractGraphBuilder, GraphSettings, Provider, ToolsNode, current_run, tool
 from graphnest.approvals import ApprovalClient
@@ -42,6 +44,13 @@ class Desk:
         await act("balance")
         return "plenty"
 
+    @tool(approvers=["manager"])
+    async def close(self, amount: int) -> str:
+        """Close the account, after a question of its own."""
+        answer = interrupt("Where should the rest go?")
+        await act("close", answer)
+        return "closed"
+
     @callback("pay")
     async def pay(self, context):
         await act("pay")
@@ -49,7 +58,7 @@ class Desk:
 
 
 class Settings(GraphSettings):
-    available_tools: list[str] = ["*"]
+    available_tools: list[str] = Field(default=["*"])
 
 
 class Bank(AbstractGraphBuilder[Settings]):

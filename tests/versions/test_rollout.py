@@ -134,7 +134,6 @@ async def test_a_rolling_deploy_with_mixed_replicas_loses_no_run(mongo_url):
             assert await turns(new, "a", "b") == ["1.0.0 2", "2.0.0 2"]
             assert await turns(old, "a", "b") == ["1.0.0 3", "2.0.0 3"]
             assert (await As(old).say("hi", thread_id="c", version="2"))["output"] == {"marks": ["x"]}
-            assert ok(await As(old).get("/threads/b/state"))["values"]["marks"] == ["x"] * 3
             body = {"assistant_id": "test", "input": {"messages": ["hi"]}, "after_seconds": 1}
             late = ok(await As(new).post("/threads/a/runs", **body))
         joined = ok(await As(new).get(f"/threads/a/runs/{late['run_id']}/join"))

@@ -21,9 +21,13 @@ OUTPUT = "approvals"
 
 
 class Asking:
-    def __init__(self, store: ApprovalStore, settings: ApprovalSettings, scheduler: Scheduler, webhooks: Webhooks) -> None:
+    def __init__(
+        self, store: ApprovalStore, settings: ApprovalSettings, scheduler: Scheduler, webhooks: Webhooks
+    ) -> None:
         if settings.approval_webhook_url and not webhooks.enabled:
-            raise StartupError("`GRAPHNEST_APPROVAL_WEBHOOK_URL` gets signed events. Set `GRAPHNEST_WEBHOOK_SECRET` too.")
+            raise StartupError(
+                "`GRAPHNEST_APPROVAL_WEBHOOK_URL` gets signed events. Set `GRAPHNEST_WEBHOOK_SECRET` too."
+            )
         self._webhooks = webhooks
         self._store, self._settings, self._scheduler = store, settings, scheduler
 

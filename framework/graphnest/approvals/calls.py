@@ -9,7 +9,7 @@ from graphnest.approvals.asking import Asking, edited_arguments
 from graphnest.approvals.question import Question
 from graphnest.approvals.record import Record
 from graphnest.approvals.store import ApprovalStore
-from graphnest.approvals.waits import Waits
+from graphnest.approvals.waits import may_pause
 from graphnest.context import current_run, to_json
 from graphnest.errors import Conflict, Forbidden
 
@@ -56,7 +56,7 @@ class CallApprovals:
         """The arguments that were approved, once. It pauses until the decision, and raises if the call may not run."""
         run = current_run()
         question = Question(payload={"tool": call.tool, "arguments": call.arguments}, approvers=call.approvers)
-        async with Waits.of(run).asking():
+        async with may_pause(run):
             seed = [run.idempotency_key, call.key]
             record = await self._asking.open(run, seed, question, tool=call.tool, schema=to_json(call.schema))
             await self._asking.verdict(run, record)

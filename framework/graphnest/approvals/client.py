@@ -7,7 +7,7 @@ from graphnest.approvals.asking import Asking, key_of
 from graphnest.approvals.question import Question
 from graphnest.approvals.record import Approval, Record
 from graphnest.approvals.store import ApprovalStore
-from graphnest.approvals.waits import Waits
+from graphnest.approvals.waits import may_pause
 from graphnest.context import RunContext, current_run
 from graphnest.errors import NotFound
 
@@ -29,7 +29,7 @@ class ApprovalClient:
     async def ask(self, payload: Any = None, **options: Unpack[ApprovalOptions]) -> Approval:
         """Request an approval, and wait for it."""
         run = current_run()
-        async with Waits.of(run).asking():
+        async with may_pause(run):
             record = await self._open(run, Question(payload=payload, **options))
             return (await self._asking.verdict(run, record)).view()
 
@@ -44,7 +44,7 @@ class ApprovalClient:
     async def wait_for_approval(self, id: str) -> Approval:
         """An approval of this thread, once it is no longer pending."""
         run = current_run()
-        async with Waits.of(run).asking():
+        async with may_pause(run):
             return (await self._asking.verdict(run, await self._get(run, id))).view()
 
     async def _open(self, run: RunContext, question: Question) -> Record:

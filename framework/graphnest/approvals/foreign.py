@@ -9,7 +9,7 @@ from graphnest.approvals.asking import Asking
 from graphnest.approvals.question import Question
 from graphnest.approvals.record import Approval, Status
 from graphnest.approvals.settings import MAX_HOURS
-from graphnest.approvals.waits import Waits
+from graphnest.approvals.waits import may_pause
 from graphnest.context import Caller, current_run
 
 FIRST_POLL_SECONDS = 0.25
@@ -46,7 +46,7 @@ class ForeignApprovals:
             expires_in_hours=min(max(left, 0) + _GRACE_HOURS, MAX_HOURS),
         )
         facts = {"agent_id": agent_id, "foreign_id": pending["id"], "tool": pending.get("tool") or "", "webhook": ""}
-        async with Waits.of(run).asking():
+        async with may_pause(run):
             seed, check_at = [agent_id, pending["id"]], time.time() + FIRST_POLL_SECONDS
             record = await self._asking.open(run, seed, question, check_at=check_at, **facts)
             return (await self._asking.verdict(run, record)).view()

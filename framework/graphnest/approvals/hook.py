@@ -19,7 +19,9 @@ _EFFECT = "approvals"
 
 
 class ApprovalHook(RunHook):
-    def __init__(self, store: ApprovalStore, waker: Waker, chores: Chores, threads: ThreadStore, logs: Logs, hooks: Hooks) -> None:
+    def __init__(
+        self, store: ApprovalStore, waker: Waker, chores: Chores, threads: ThreadStore, logs: Logs, hooks: Hooks
+    ) -> None:
         self._store, self._waker, self._chores, self._threads = store, waker, chores, threads
         self._logs = logs
         hooks.add(self)

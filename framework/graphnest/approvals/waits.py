@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -13,7 +13,7 @@ from langgraph.types import Interrupt
 from graphnest.approvals.record import Approval
 from graphnest.context import Journal, RunContext
 from graphnest.context.journal import TaskJournal
-from graphnest.errors import GraphnestError
+from graphnest.errors import GraphnestError, Invalid
 
 WAIT = "approval wait"
 """The journal's kind. An entry holds the approval's id until the task has been given the verdict."""
@@ -110,6 +110,13 @@ class Waits(Journal):
                     "Compute what can change inside `current_run().step(...)`.",
                     code="approval_mismatch",
                 )
+
+
+def may_pause(run: RunContext) -> AbstractAsyncContextManager[None]:
+    """The block around a wait."""
+    if run.thread_id and not run.durability:
+        raise Invalid("A button's handler cannot wait for an approval. Have it start a follow-up run that does.")
+    return Waits.of(run).asking()
 
 
 def _node(task: TaskJournal) -> str:

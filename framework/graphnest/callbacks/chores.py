@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from graphnest.callbacks.panel import FollowUp, Panel
 from graphnest.callbacks.store import Panels
 from graphnest.errors import Conflict, GraphnestError, NotFound
-from graphnest.graphs import config_of
+from graphnest.graphs import Versions, config_of
 from graphnest.runs import RunRequest, Runs, Threads
 from graphnest.runs.saving.access import LogAccess
 from graphnest.runs.service import TOKEN_MODES
@@ -26,9 +26,11 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 300.0
 class Chores:
     """Every step is safe to repeat, so replicas need no claim."""
 
-    def __init__(self, panels: Panels, runs: Runs, threads: Threads, access: LogAccess, scheduler: Scheduler) -> None:
+    def __init__(
+        self, panels: Panels, runs: Runs, threads: Threads, access: LogAccess, versions: Versions, scheduler: Scheduler
+    ) -> None:
         self._panels, self._runs, self._threads = panels, runs, threads
-        self._access, self._scheduler = access, scheduler
+        self._access, self._versions, self._scheduler = access, versions, scheduler
 
     def start(self) -> None:
         self._scheduler.watch(self._panels.table, self._due)
@@ -57,10 +59,10 @@ class Chores:
         await self._panels.change(panel.key, panel.id, done)
 
     async def _apply(self, panel: Panel) -> bool:
-        """An edit clears the thread's tasks, so it waits until the thread has none."""
+        """An edit clears the thread's tasks, so it waits until there are none, and for a replica with its graph."""
         try:
             thread = await self._threads.get(panel.key)
-            if thread.status != "idle":
+            if thread.status != "idle" or thread.version not in self._versions:
                 return False
             async with self._access.editing(panel.key) as edit:
                 if edit.thread.status != "idle":

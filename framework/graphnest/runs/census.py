@@ -36,7 +36,7 @@ class Census(RunHook):
         await asyncio.gather(*(self._deployed.put(_PARTITION, label, Deployed(), revision=ANY) for label in labels))
 
     async def versions(self, caller: Caller) -> list[dict[str, Any]]:
-        """The versions of live replicas. The operator also gets counts, and removed versions that still have threads."""
+        """The versions of live replicas. The operator also gets counts, and removed versions that have threads."""
         live = {*self._versions.labels, *await self._replicas.versions()}
         if not caller.is_operator:
             return [self._facts(label) for label in selection.ordered(live)]

@@ -5,12 +5,15 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
 
-from graphnest.context import Caller, Usage
+from graphnest.context import Caller, Usage, to_plain
 from graphnest.context.caller import STATE_WRITE
 from graphnest.errors import Conflict
 from graphnest.graphs import Graph
 from graphnest.runs import conversation
 from graphnest.runs.state.run import Run
+
+RELAYED = "__graphnest_relayed"
+"""Marks a run that came through a replica without its version. That cannot read the output, so it is stored."""
 
 
 @dataclass(slots=True)
@@ -48,6 +51,8 @@ class Outcome:
         prepared = outputs.get("output")
         output = prepared[0] if prepared else graph.result(values)
         declared = bool(prepared) or graph.output_keys is not None or not graph.has_state
+        if RELAYED in run.spec.configurable and not prepared:
+            output, declared = outputs.setdefault("result", [to_plain(output), declared])
         messages = conversation.since(graph.messages(values), run.mark)
         return cls(thread_id, run, values, messages, output, declared, outputs)
 
