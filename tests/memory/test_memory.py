@@ -109,7 +109,7 @@ async def test_the_graphs_store_is_its_owners_from_sync_and_async_nodes():
 
 async def test_values_come_back_as_they_went_in(app):
     memory = app.get(Memory).of(ANN)
-    for value in [0, None, "a\0b", [1, "2"], {}, {"value": 1}, {"$set": {"a.b": 10**30}}]:
+    for value in [0, None, "a\0b", AIMessage("hi").text, [1, "2"], {}, {"value": 1}, {"$set": {"a.b": 10**30}}]:
         await memory.set("k", value)
         assert await memory.get("k", "absent") == value
     await memory.delete("k")

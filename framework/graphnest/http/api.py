@@ -5,9 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.telemetry import TelemetryConfig
 from starlette.middleware.cors import CORSMiddleware
 
 from graphnest.auth import AuthSettings
+from graphnest.http.insight.measuring import Measuring
 from graphnest.http.responses import handle_errors
 from graphnest.http.settings import HttpSettings
 
@@ -20,6 +22,14 @@ _SCHEMES = {
     },
     "Bearer": {"type": "http", "scheme": "bearer", "description": "An end user's JWT, or an API key."},
 }
+# One span for each request, once the process traces. FastAPI's own logs would export exceptions' messages.
+_TELEMETRY: TelemetryConfig = {
+    "auto_configure": False,
+    "logs": False,
+    "metrics": False,
+    "operation_spans": False,
+    "exclude": lambda scope: scope["path"] in ("/health", "/ready", "/metrics"),
+}
 
 
 class Api(FastAPI):
@@ -30,7 +40,8 @@ class Api(FastAPI):
 
 
 def new_api(lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]) -> FastAPI:
-    api = Api(lifespan=lifespan, redoc_url=None, max_body_size=int(HttpSettings().max_body_mb * 2**20))
+    max_body_size = int(HttpSettings().max_body_mb * 2**20)
+    api = Api(lifespan=lifespan, redoc_url=None, max_body_size=max_body_size, telemetry=_TELEMETRY)
     handle_errors(api)
     if origins := AuthSettings().cors_origins:
         api.add_middleware(
@@ -40,4 +51,5 @@ def new_api(lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]) ->
             allow_headers=["*"],
             expose_headers=["Content-Location", "Location", "Retry-After", "X-Pagination-Next", "X-Pagination-Total"],
         )
+    api.add_middleware(Measuring)
     return api

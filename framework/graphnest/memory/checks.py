@@ -51,6 +51,9 @@ def _plain(value: Any) -> Any:
         return value.model_dump(mode="json")
     if isinstance(value, Mapping):
         return dict(value)
+    for kind in (str, int, float):  # Subclasses, such as a message's `text` or numpy's floats.
+        if isinstance(value, kind):
+            return kind(value)
     raise TypeError(f"it holds a `{type(value).__name__}`")
 
 

@@ -39,7 +39,7 @@ class Embedder:
         vector = await model.aembed_query(text[:MAX_TEXT_CHARACTERS])
         return self._tag(model.model_id, vector), vector
 
-    async def embed(self, entries: list[tuple[Entry, Fields]]) -> list[Entry]:
+    async def embed(self, entries: Sequence[tuple[Entry, Fields]]) -> list[Entry]:
         """The entries with their vectors. With no embedding model they are returned as they are."""
         texts = [self._texts(entry, fields) if self._available else [] for entry, fields in entries]
         if not (distinct := list(dict.fromkeys(text for some in texts for text in some))):

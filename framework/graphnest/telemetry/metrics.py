@@ -1,0 +1,93 @@
+"""Prometheus metrics of one application. No label takes a caller's text, so the number of series is bounded."""
+
+import math
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from graphnest.context import RunContext
+from graphnest.errors import Unavailable
+from graphnest.runs import Hooks, Key, Run, RunHook
+from graphnest.runs.execution.worker import Worker
+from graphnest.runs.state.store import ThreadStore
+from graphnest.runs.state.thread import BY_LOAD
+
+MAX_NAMES = 200
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+
+
+class _Names:
+    """The first names that are seen stand for themselves, and the rest for `other`."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def __call__(self, name: str) -> str:
+        if len(self._seen) < MAX_NAMES and len(name) <= 128 and name.isprintable():
+            self._seen.add(name)
+        return name if name in self._seen else "other"
+
+
+class Metrics(RunHook):
+    """Add metrics of your own to `registry`."""
+
+    def __init__(self, hooks: Hooks, worker: Worker, threads: ThreadStore) -> None:
+        self.registry = CollectorRegistry()
+        self._threads = threads.table.system
+        self._models, self._tools = _Names(), _Names()
+        self._routes: dict[tuple[str, str, int], Histogram] = {}
+        self._requests = self._histogram("http_request_duration", "HTTP requests.", "method", "route", "status")
+        self._runs = self._counter("runs", "Runs that ended or paused.", "version", "status")
+        self._durations = self._histogram("run_duration", "From a run's first start to its end.", "version")
+        self._waits = self._histogram("run_queue", "From when a run could start to when it did.", "version")
+        self._calls = self._counter("model_calls", "Model calls that succeeded.", "model")
+        self._tokens = self._counter("model_tokens", "Tokens.", "model", "direction")
+        self._cost = self._counter("model_cost_dollars", "The cost of models with a known price.", "model")
+        self._tool_calls = self._counter("tool_calls", "Tool calls.", "tool", "status")
+        self._queued = self._gauge("runs_queued", "Threads of the whole service whose next run has not started.")
+        self._gauge("runs_active", "Runs going on this replica.").set_function(lambda: len(worker.attempts))
+        ProcessCollector(registry=self.registry)
+        hooks.add(self)
+
+    def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
+        labels = (method if method in _METHODS else "other", route, status)
+        if (series := self._routes.get(labels)) is None:
+            series = self._routes[labels] = self._requests.labels(*labels)
+        series.observe(seconds)
+
+    def ending(self, key: Key, run: Run, context: RunContext) -> Iterable[tuple[str, bytes]]:
+        """A commit may be prepared twice, so the attempt remembers how much of its timeline is counted."""
+        for item in context.timeline[context.locals.get(Metrics, 0) :]:
+            if item["kind"] == "tool":
+                self._tool_calls.labels(self._tools(str(item.get("name"))), item.get("status")).inc()
+        context.locals[Metrics] = len(context.timeline)
+        return ()
+
+    def ended(self, key: Key, run: Run) -> None:
+        self._runs.labels(run.version, run.status).inc()
+        self._durations.labels(run.version).observe(max(0, run.ended_at - run.started_at))
+        self._waits.labels(run.version).observe(max(0, run.started_at - (run.not_before or run.created_at)))
+        for model_id, spent in run.usage.models.items() if run.usage else ():
+            model = self._models(model_id)
+            self._calls.labels(model).inc(spent.calls)
+            self._tokens.labels(model, "input").inc(max(0, spent.input_tokens))
+            self._tokens.labels(model, "output").inc(max(0, spent.output_tokens))
+            self._cost.labels(model).inc(max(0, spent.cost or 0))
+
+    async def exposition(self) -> bytes:
+        """Prometheus's text format. It is also given while the database is away, with the queue unknown."""
+        try:
+            self._queued.set(await self._threads.count(BY_LOAD, "queued"))
+        except Unavailable:
+            self._queued.set(math.nan)
+        return generate_latest(self.registry)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"graphnest_{name}", text, labels, registry=self.registry)
+
+    def _gauge(self, name: str, text: str) -> Gauge:
+        return Gauge(f"graphnest_{name}", text, registry=self.registry)
+
+    def _histogram(self, name: str, text: str, *labels: str) -> Histogram:
+        return Histogram(f"graphnest_{name}_seconds", text, labels, registry=self.registry, buckets=_SECONDS)

@@ -1,0 +1,127 @@
+"""A span for each attempt of a run, and for each node in it. None holds content, nor an error's message."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.errors import GraphBubbleUp
+from msgspec.structs import replace
+from opentelemetry import context as otel_context
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from graphnest.config import ServiceInfo
+from graphnest.context import RunContext
+from graphnest.runs import Hooks, Key, Run, RunHook
+from graphnest.telemetry.export import TraceExport
+
+
+class RunSpans(RunHook):
+    """It joins the run path only if the process traces."""
+
+    def __init__(self, hooks: Hooks, export: TraceExport, service: ServiceInfo) -> None:
+        self._hooks, self._export, self._service = hooks, export, service.name
+        self._tracer = trace.get_tracer("graphnest.runs")
+        self._propagator = TraceContextTextMapPropagator()
+        self._nodes: ContextVar[NodeSpans | None] = ContextVar("graphnest_node_spans", default=None)
+
+    def on_start(self) -> None:
+        if self._export.is_tracing:
+            register_configure_hook(self._nodes, inheritable=True)
+            self._hooks.add(self)
+
+    async def submitting(self, key: Key, run: Run) -> Run:
+        """The trace goes with the stored run, to whichever replica starts or recovers it. Baggage does not."""
+        carrier: dict[str, str] = {}
+        self._propagator.inject(carrier)
+        return replace(run, carrier=carrier)
+
+    @contextmanager
+    def around(self, context: RunContext, run: Run) -> Iterator[None]:
+        parent = self._propagator.extract(run.carrier)
+        span = self._tracer.start_span(f"invoke_agent {self._service}", parent, attributes=self._facts(context))
+        nodes = NodeSpans(self._tracer, span)
+        self._nodes.set(nodes if span.is_recording() else None)
+        try:
+            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+                yield
+        except BaseException as error:
+            _mark(span, error)
+            raise
+        finally:
+            nodes.close()
+            usage = context.usage.report()
+            span.set_attributes({f"gen_ai.usage.{name}": usage[name] for name in ("input_tokens", "output_tokens")})
+            span.end()
+
+    def _facts(self, context: RunContext) -> dict[str, str | int]:
+        return {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": self._service,
+            "gen_ai.agent.version": context.version,
+            "gen_ai.conversation.id": context.thread_id,
+            "graphnest.run.id": context.run_id,
+            "graphnest.run.execution_id": context.execution_id,
+            "graphnest.run.attempt": context.attempt,
+        }
+
+
+class _Node(NamedTuple):
+    task: str
+    outside: otel_context.Context
+    inside: otel_context.Context
+
+
+class NodeSpans(BaseCallbackHandler):
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_retriever = ignore_retry = ignore_agent = ignore_custom_event = True
+
+    def __init__(self, tracer: trace.Tracer, run_span: trace.Span) -> None:
+        self._tracer, self._run_span = tracer, run_span
+        self._open: dict[UUID, _Node] = {}
+        self._by_task: dict[str, trace.Span] = {}
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        tags, metadata = kwargs.get("tags") or (), kwargs.get("metadata") or {}
+        node, task = metadata.get("langgraph_node"), metadata.get("langgraph_checkpoint_ns", "")
+        if not node or node == "__start__" or f"graph:step:{metadata.get('langgraph_step')}" not in tags:
+            return
+        if task not in self._by_task:
+            facts = {"graphnest.node.name": node, "graphnest.node.step": metadata["langgraph_step"]}
+            span = self._tracer.start_span(f"node {node}", self._parent_of(task), attributes=facts)
+            self._by_task[task] = span
+            self._open[run_id] = _Node(task, otel_context.get_current(), trace.set_span_in_context(span))
+            otel_context.attach(self._open[run_id].inside)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if node := self._open.pop(run_id, None):
+            self._by_task.pop(node.task).end()
+            # LangChain reports the end from another task, where `detach` cannot work. So that code which goes on
+            # after a subgraph is not left in its last node's span, the attached context becomes the one before it.
+            dict.update(node.inside, node.outside)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if run_id in self._open:
+            _mark(self._by_task[self._open[run_id].task], error)
+            self.on_chain_end(None, run_id=run_id)
+
+    def close(self) -> None:
+        for run_id in list(self._open):
+            self.on_chain_end(None, run_id=run_id)
+
+    def _parent_of(self, task: str) -> otel_context.Context:
+        while task and task not in self._by_task:
+            task = task.rpartition("|")[0]
+        return trace.set_span_in_context(self._by_task.get(task, self._run_span))
+
+
+def _mark(span: trace.Span, error: BaseException) -> None:
+    """A pause or a cancellation is no failure."""
+    if not isinstance(error, GraphBubbleUp | asyncio.CancelledError):
+        span.set_attribute("error.type", type(error).__name__)
+        span.set_status(trace.StatusCode.ERROR)
