@@ -7,10 +7,11 @@ import pytest
 from langgraph.types import interrupt
 from standardwebhooks import Webhook
 
-from graphnest import current_run
+from graphnest import AbstractGraphBuilder, current_run
+from graphnest.callbacks import Buttons, CallbackResult, callback, with_callbacks
 from graphnest.context import OPERATOR, Owner
 from graphnest.errors import StartupError, Unauthenticated
-from graphnest.runs import Hooks, Key, RunHook, RunRequest, Runs
+from graphnest.runs import Key, RunRequest, Runs
 from graphnest.runs.erasure import Eraser
 from graphnest.storage import Storage
 from graphnest.testing import TestApp
@@ -130,18 +131,45 @@ async def test_erasing_a_thread_erases_its_events(database_url, receiver):
         assert await outbox(app) == []
 
 
-async def test_what_is_added_on_the_way_to_a_caller_is_sent_but_not_stored(receiver):
-    class Tokens(RunHook):
-        async def presenting(self, key, reply):
-            reply.buttons.append({"token": "never-stored"})
+class Payments:
+    @callback("pay")
+    async def pay(self, context):
+        return CallbackResult(True, "Paid.")
 
+
+@with_callbacks(Payments)
+class Shop(AbstractGraphBuilder):
+    version = "1.0.0"
+
+    def __init__(self, buttons: Buttons):
+        self.buttons = buttons
+
+    async def build_graph(self):
+        async def offer(state):
+            await self.buttons.create("pay", text="Pay")
+
+        return chain(offer, echo)
+
+
+async def test_a_buttons_token_is_sent_and_works_but_is_not_stored(receiver):
     receiver.status = 503
-    async with TestApp(ECHO, database_url="sqlite:///data/test.db", env=ENV) as app:
-        app.get(Hooks).add(Tokens())
-        await app.generate("hi", webhook=receiver.url)
-        assert [event["buttons"] for event in await receiver.events(2)][:2] == [[{"token": "never-stored"}]] * 2
-        stored = b"".join(file.read_bytes() for file in Path("data").iterdir())
-    assert b"echo: hi" in stored and b"never-stored" not in stored
+    async with TestApp(service(Shop), database_url="sqlite:///data/test.db", env=ENV) as app:
+        await app.get(Runs).submit(OPERATOR, RunRequest(message="hi", webhook=receiver.url))
+        event = (await receiver.events(1))[0]
+        [button], stored = event["buttons"], b"".join(file.read_bytes() for file in Path("data").iterdir())
+        assert b"echo: hi" in stored and button["token"].encode() not in stored
+        assert button["message_id"] == event["messages"][-1]["id"]
+        assert (await app.client.post("/callback", json={"token": button["token"]})).json()["message"] == "Paid."
+
+
+async def test_a_reply_too_large_to_store_is_reported(receiver):
+    async def bulky(state):
+        current_run().attach("file", "x" * (15 << 20))
+
+    async with TestApp(service(chain(bulky)), env=ENV) as app:
+        await app.get(Runs).submit(OPERATOR, RunRequest(message="hi", webhook=receiver.url))
+        [event] = await receiver.events(1)
+    assert (event["status"], event["error"]["code"]) == ("success", "too_large")
 
 
 def signed(secret, body, age=0):

@@ -26,19 +26,15 @@ Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 def mount(app: FastAPI, routes: Iterable[Route], gatekeeper: Gatekeeper) -> None:
-    """Routes with no parameter come first, then the longer paths, so that no id swallows a route's own words."""
+    """Routes with no parameter in their path come first, so that `/threads/search` is never a thread's id."""
     kinds = {True: _route_class(None), False: _route_class(gatekeeper)}
-    for route in sorted(routes, key=_precedence):
+    for route in sorted(routes, key=lambda each: "{" in each.path):
         options = {"name": route.handler.__name__, **route.options}
         options["responses"] = {**_ERRORS, **options.get("responses", {})}
         options["openapi_extra"] = {"security": [] if route.public else _SECURITY, **options.get("openapi_extra", {})}
         app.router.add_api_route(
             route.path, _endpoint(route), methods=[route.method], route_class_override=kinds[route.public], **options
         )
-
-
-def _precedence(route: Route) -> tuple[bool, int]:
-    return ("{" in route.path, -route.path.count("/") if "{" in route.path else 0)
 
 
 def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from graphnest.checkpoints import Serializer
 from graphnest.context import Owner, to_json
 from graphnest.runs import Hooks, Key, Reply
 from graphnest.storage import Collection, Revision, Scheduler, Stale, Storage, Stored
@@ -23,12 +24,12 @@ RECEIPT_SECONDS = 24 * 3600
 
 
 class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
-    """With no `url` it is only a receipt. A payload that `is_reply` still lacks what must never be stored."""
+    """With no `url` it is only a receipt. With `messages` it is a reply, still without what is never stored."""
 
     url: str = ""
     type: str = ""
     payload: bytes = b""
-    is_reply: bool = False
+    messages: bytes = b""
     attempts: int = 0
     due_at: float = 0.0
 
@@ -44,10 +45,12 @@ class Outbox:
         hooks: Hooks,
         courier: Courier,
         signatures: Signatures,
+        serializer: Serializer,
         settings: WebhookSettings,
     ) -> None:
         self._table, self._scheduler = storage.table(OUTBOX), scheduler
         self._hooks, self._courier, self._settings = hooks, courier, settings
+        self._serializer = serializer
         if signatures.enabled:
             scheduler.watch(self._table, self._handle, concurrency=64)
 
@@ -85,8 +88,8 @@ class Outbox:
 
     async def _body(self, stored: Stored[Delivery]) -> bytes:
         payload = json.loads(stored.value.payload)
-        if stored.value.is_reply:
-            reply = Reply(**payload)
+        if stored.value.messages:
+            reply = Reply(**payload | {"messages": self._serializer.loads(stored.value.messages, "the messages")})
             for hook in self._hooks.all:
                 await hook.presenting(Key(stored.owner, reply.thread_id), reply)
             payload = json.loads(to_json(reply))

@@ -1,10 +1,12 @@
 """A run's pause or end becomes an event. The commit owes it, so no crash can lose it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+from graphnest.checkpoints import Serializer
 from graphnest.context import RunContext, to_json
 from graphnest.errors import GraphnestError, TooLarge, Unavailable
-from graphnest.runs import Hooks, Key, Run, RunHook, Thread
+from graphnest.runs import Hooks, Key, Reply, Run, RunHook, Thread
 from graphnest.runs.reading.outcomes import Outcomes
 from graphnest.runs.state.store import ThreadStore
 from graphnest.storage import MAX_BODY_BYTES
@@ -17,9 +19,16 @@ MAX_REPLY_BYTES = MAX_BODY_BYTES - (1 << 20)
 
 class RunEvents(RunHook):
     def __init__(
-        self, hooks: Hooks, webhooks: Webhooks, outbox: Outbox, outcomes: Outcomes, threads: ThreadStore
+        self,
+        hooks: Hooks,
+        webhooks: Webhooks,
+        outbox: Outbox,
+        outcomes: Outcomes,
+        threads: ThreadStore,
+        serializer: Serializer,
     ) -> None:
         self._webhooks, self._outbox, self._outcomes, self._threads = webhooks, outbox, outcomes, threads
+        self._serializer = serializer
         hooks.add(self)
         hooks.on_effect(EFFECT, self._store)
 
@@ -45,15 +54,20 @@ class RunEvents(RunHook):
             await self._outbox.remove(key.owner, partition, run.id)
 
     async def _delivery(self, key: Key, thread: Thread, run: Run) -> Delivery:
-        url = run.spec.webhook or ""
+        url, kind = run.spec.webhook or "", f"run.{run.status}"
         try:
-            reply = to_json((await self._outcomes.rebuild(key, thread, run)).reply(run.caller))
-            if len(reply) > MAX_REPLY_BYTES:
-                raise TooLarge(f"The reply is above {MAX_REPLY_BYTES >> 20} MB. Read it from the thread.")
+            reply = (await self._outcomes.rebuild(key, thread, run)).reply(run.caller)
+            return Delivery(url, kind, *self._packed(reply))
         except GraphnestError as error:
             if isinstance(error, Unavailable):
                 raise
             facts = {"run_id": run.id, "thread_id": key.thread_id, "version": run.version, "status": run.status}
             told = {**error.details, "detail": error.message, "code": error.code, "status": error.status}
-            return Delivery(url, f"run.{run.status}", to_json({**facts, "error": told}))
-        return Delivery(url, f"run.{run.status}", reply, is_reply=True)
+            return Delivery(url, kind, to_json({**facts, "error": told}))
+
+    def _packed(self, reply: Reply) -> tuple[bytes, bytes]:
+        """The messages keep their classes, which the hooks that present the reply look at."""
+        rest, messages = to_json(replace(reply, messages=[])), self._serializer.dumps(reply.messages, "the messages")
+        if len(rest) + len(messages) > MAX_REPLY_BYTES:
+            raise TooLarge(f"The reply is above {MAX_REPLY_BYTES >> 20} MB. Read it from the thread.")
+        return rest, messages
