@@ -1,12 +1,11 @@
 """Thread ids, lists, edits and copies."""
 
-from urllib.parse import quote
-
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.graph import END
 
 from graphnest import GraphSettings, current_run
+from graphnest.di import controller, get
 from graphnest.runs import search
 from graphnest.storage import Handle
 from tests.langgraph_api.harness import fresh, parts, refused, say, serving, texts
@@ -28,7 +27,6 @@ async def test_an_id_may_hold_any_printable_character(client, thread):
     assert (await client.threads.get_state(thread))["checkpoint"]["thread_id"] == thread
     assert texts((await client.threads.get(thread))["values"]) == ["hi", "echo hi"]
     assert (await client.threads.update(thread, metadata={"n": 1}))["thread_id"] == thread
-    assert (await client.http.get(f"/threads/{quote(thread, safe='').replace('.', '%2E')}/buttons"))["messages"] == []
     await client.threads.delete(thread)
     assert await ids(client) == []
 
@@ -39,6 +37,17 @@ async def test_an_id_that_ends_like_a_route_never_reaches_another_thread(client)
     async with refused(404, "no thread"):
         await client.threads.delete(f"a/runs/{run['run_id']}")
     assert await client.runs.list("a") == [run]
+
+
+async def test_a_services_own_route_under_threads_is_still_reached():
+    @controller()
+    class Titles:
+        @get("/threads/{thread_id}/title")
+        async def title(self, thread_id: str) -> str:
+            return thread_id.upper()
+
+    async with serving(service(chain(echo), controllers=[Titles])) as live:
+        assert (await live.http.get("/threads/a%2Fb/title")).json() == "A/B"
 
 
 async def test_lists_are_filtered_sorted_and_paged(client):

@@ -126,7 +126,7 @@ class Run(BaseModel):
     assistant_id: str
     status: RunStatus = Field(description="A run that paused is a `success`, and its thread is `interrupted`.")
     metadata: Object
-    options: Object = Field(alias="kwargs", description="How the run was asked for, without its input.")
+    options: Object = Field(serialization_alias="kwargs", description="How the run was asked for, without its input.")
     multitask_strategy: Strategy
     cancel_reason: str | None
     created_at: datetime
