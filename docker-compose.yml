@@ -54,7 +54,7 @@ services:
   # It has no password, so it has no published port: only these containers reach it.
   mongo:
     image: mongo:8.0
-    command: [mongod, --replSet, rs0, --bind_ip, "localhost,mongo", --port, "27017", --dbpath, /data/db, --quiet]
+    command: [mongod, --replSet, rs0, --bind_ip, 0.0.0.0, --port, "27017", --dbpath, /data/db, --quiet]
     restart: unless-stopped
     stop_grace_period: 40s
     volumes: ["mongo:/data/db"]

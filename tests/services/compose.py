@@ -76,5 +76,5 @@ class Compose:
                 source.mkdir(parents=True, exist_ok=True)
                 return f"{source}{value.removeprefix(volume['target'])}"
         port = str(self.ports[name])
-        whole = {"0.0.0.0": "127.0.0.1", "localhost,mongo": "127.0.0.1", "8000": port, "27017": port}
+        whole = {"0.0.0.0": "127.0.0.1", "8000": port, "27017": port}
         return whole.get(value) or value.replace("//mongo:27017/", f"//127.0.0.1:{self.ports['mongo']}/")
