@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -16,9 +17,10 @@ from langgraph.checkpoint.base import (
 
 from graphnest.checkpoints.serializer import Serializer
 from graphnest.checkpoints.source import LogSource
-from graphnest.errors import GraphnestError
+from graphnest.checkpoints.unaided import holds, would_block
 
 T = TypeVar("T")
+_CONTEXT = "__graphnest_context"
 
 
 class BlockingSaver(BaseCheckpointSaver[int]):
@@ -29,7 +31,8 @@ class BlockingSaver(BaseCheckpointSaver[int]):
         super().__init__(serde=self._serializer)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._wait(self.aget_tuple(config))
+        self._remember_caller(config)
+        return self._wait_for(config, self.aget_tuple(config))
 
     def list(
         self,
@@ -39,7 +42,8 @@ class BlockingSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        return iter(self._wait(_gather(self.alist(config, filter=filter, before=before, limit=limit))))
+        self._remember_caller(config)
+        return iter(self._wait_for(config, _gather(self.alist(config, filter=filter, before=before, limit=limit))))
 
     def put(
         self,
@@ -48,17 +52,17 @@ class BlockingSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._wait(self.aput(config, checkpoint, metadata, new_versions))
+        return self._as_caller(config, self.aput(config, checkpoint, metadata, new_versions))
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._wait(self.aput_writes(config, writes, task_id, task_path))
+        self._as_caller(config, self.aput_writes(config, writes, task_id, task_path))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._wait(self.aget_delta_channel_history(config=config, channels=channels))
+        return self._wait_for(config, self.aget_delta_channel_history(config=config, channels=channels))
 
     def delete_thread(self, thread_id: str) -> None:
         self._wait(self.adelete_thread(thread_id))
@@ -72,15 +76,28 @@ class BlockingSaver(BaseCheckpointSaver[int]):
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         self._wait(self.aprune(thread_ids, strategy=strategy))
 
+    def _remember_caller(self, config: RunnableConfig | None) -> None:
+        """LangGraph saves parallel sync tasks' writes from callbacks that have no context, and so no current run.
+
+        A subgraph starts with a read, and hands that read's config to every later call. So the context rides in it.
+        """
+        if config and "__pregel_task_id" in config.get("configurable", {}):
+            holds(self._source.loop)
+            config["configurable"][_CONTEXT] = copy_context()
+
+    def _as_caller(self, config: RunnableConfig, call: Coroutine[Any, Any, T]) -> T:
+        context = config["configurable"].get(_CONTEXT)
+        return context.copy().run(self._wait_for, config, call) if context else self._wait_for(config, call)
+
+    def _wait_for(self, config: RunnableConfig | None, call: Coroutine[Any, Any, T]) -> T:
+        """Carries out a call about the thread that `config` names."""
+        return self._wait(call)
+
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
         loop = self._source.loop
         if asyncio._get_running_loop() is loop:
             call.close()
-            raise GraphnestError(
-                "A graph was called synchronously on the event loop, which would block it for good; "
-                "in async code, await `ainvoke` or `aget_state` instead.",
-                code="sync_call_on_loop",
-            )
+            raise would_block()
         return asyncio.run_coroutine_threadsafe(call, loop).result()
 
 

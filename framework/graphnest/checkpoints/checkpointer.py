@@ -1,8 +1,9 @@
 """LangGraph's saver, on threads' logs."""
 
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Collection, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any, Final, Self
+from typing import Any, Final, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -18,8 +19,11 @@ from graphnest.checkpoints.blocking import BlockingSaver
 from graphnest.checkpoints.log.thread_log import ThreadLog
 from graphnest.checkpoints.reader import Reader
 from graphnest.checkpoints.records import config_of, stage_checkpoint, stage_writes
+from graphnest.checkpoints.transcripts import has_transcripts, with_lists
+from graphnest.checkpoints.unaided import holds, is_unaided, run_unaided
 from graphnest.errors import Invalid
 
+T = TypeVar("T")
 CHECKPOINTER: Final = "CHECKPOINTER"
 
 
@@ -69,8 +73,12 @@ class Checkpointer(BlockingSaver):
         active = self._source.active(thread_id)
         async with nullcontext(active.log) if active else self._source.writing(thread_id) as log:
             await log.load()
+            if has_transcripts(checkpoint):
+                checkpoint = await with_lists(checkpoint, Reader(log, self._serializer, config).channel)
             tool_calls = stage_checkpoint(log, self._serializer, config, checkpoint, metadata)
-        if active:
+        if active and is_unaided():
+            asyncio.run_coroutine_threadsafe(active.checkpointed(saved, checkpoint, tool_calls), self._source.loop)
+        elif active:
             await active.checkpointed(saved, checkpoint, tool_calls)
         return saved
 
@@ -82,7 +90,9 @@ class Checkpointer(BlockingSaver):
         async with nullcontext(active.log) if active else self._source.writing(thread_id) as log:
             await log.load()
             stage_writes(log, config, writes, (task_id, task_path))
-        if active:
+        if active and is_unaided():
+            self._source.loop.call_soon_threadsafe(active.written)
+        elif active:
             active.written()
 
     async def adelete_thread(self, thread_id: str) -> None:
@@ -115,6 +125,15 @@ class Checkpointer(BlockingSaver):
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
         """There is nothing to allow, as loading neither imports nor calls what stored data names."""
         return self
+
+    def _wait_for(self, config: RunnableConfig | None, call: Coroutine[Any, Any, T]) -> T:
+        """A run's own log is loaded, so a sync call that holds the loop is served in its own thread."""
+        named = config and "thread_id" in config.get("configurable", {})
+        active = self._source.active(_thread_id(config)) if config and named else None
+        if active is None or not holds(self._source.loop):
+            return self._wait(call)
+        with active.log.staging.lock:
+            return run_unaided(call)
 
     def _reading(self, thread_id: str) -> AbstractAsyncContextManager[ThreadLog]:
         active = self._source.active(thread_id)

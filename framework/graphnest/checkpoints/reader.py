@@ -31,7 +31,16 @@ class Reader:
         generation, saved = found
         # Only a root load borrows cached messages: a subgraph's would be the very ones that its parent is using.
         current = generation is self._history.current
-        return self._tuple(generation, saved, generation.resolver(remember=current, reuse=saved.ns == ROOT))
+        with self._log.staging.lock:
+            return self._tuple(generation, saved, generation.resolver(remember=current, reuse=saved.ns == ROOT))
+
+    async def channel(self, name: str) -> Any:
+        """One channel's value, or None. It shares its messages with the cache, so it must not be changed."""
+        found = await self._find(self._given.get("checkpoint_id"))
+        if found is None or name not in found[1].channels:
+            return None
+        with self._log.staging.lock:
+            return found[0].resolver(remember=True, reuse=True).decode(found[1].channels[name], name)
 
     async def newest_first(self, filter: dict[str, Any] | None, before: str | None) -> AsyncIterator[CheckpointTuple]:
         """Without a namespace in the config, those of all namespaces."""

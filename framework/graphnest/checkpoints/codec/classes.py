@@ -82,7 +82,7 @@ class Classes:
         if hasattr(cls, "get_secret_value"):
             raise Refusal(f"`{dotted(name)}` is a secret; pass it in the run's secrets instead")
         if name == "langgraph.checkpoint.serde.types:_TranscriptWrite":
-            raise Refusal("`TranscriptChannel` is not supported; use `add_messages` or `DeltaChannel`")
+            raise Refusal("`TranscriptChannel` needs graphnest's own checkpointer; or use `add_messages`")
         if issubclass(cls, BaseException):
             return Shape(ERROR)
         if tag := tag_of(cls):

@@ -9,6 +9,7 @@ from graphnest.checkpoints.log.frames import Frame, Saved
 from graphnest.checkpoints.log.generation import Generation
 from graphnest.checkpoints.log.head import Head
 from graphnest.checkpoints.log.pages import Chunk, Pages
+from graphnest.checkpoints.unaided import is_unaided, would_block
 
 ROOT: Final = ""
 CLOCK_SKEW: Final = 60  # seconds by which replicas may disagree
@@ -84,6 +85,8 @@ class History:
 
     async def _extend(self, since: float | None) -> bool:
         """Loads the generation before the oldest loaded one. False if there is none."""
+        if is_unaided() and (self._unread_tail or self._unread_page or self._reading.locked()):
+            raise would_block()
         oldest = self.generations[-1:]
         async with self._reading:
             if oldest != self.generations[-1:]:

@@ -1,8 +1,10 @@
 """Frames that are not committed yet, and how things get into them."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import wraps
+from threading import RLock
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
@@ -14,28 +16,47 @@ from graphnest.checkpoints.log.limits import Thresholds
 from graphnest.checkpoints.log.lineage import metadata_field
 from graphnest.errors import Invalid
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _locked(method: Callable[Concatenate["Staging", P], T]) -> Callable[Concatenate["Staging", P], T]:
+    @wraps(method)
+    def locked(self: "Staging", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self.lock:
+            return method(self, *args, **kwargs)
+
+    return locked
+
 
 class Staging:
-    """Everything here is synchronous, and is visible in `history` at once. A failure stages nothing."""
+    """Everything here is synchronous, and is visible in `history` at once. A failure stages nothing.
+
+    `lock` keeps the event loop apart from the threads of a sync subgraph, which stage for themselves.
+    """
 
     def __init__(self, classes: Classes, thresholds: Thresholds, history: History) -> None:
         self.history = history
+        self.lock = RLock()
         self.run_id: str | None = None
         self.frames: list[Frame] = []
         self._classes, self._thresholds = classes, thresholds
         self._open: Frame | None = None
 
+    @_locked
     def close(self) -> list[Frame]:
         """All uncommitted frames. They take nothing further."""
         if self._open:
             self._open.time, self._open = int(time.time()), None
         return self.frames.copy()
 
+    @_locked
     def replace(self, history: History, frames: list[Frame]) -> None:
         self.history, self.frames, self._open = history, frames, None
         for frame in frames:
             history.append(frame)
 
+    @_locked
     def checkpoint(self, saved: Saved, channels: dict[str, Any]) -> None:
         """Stages `saved`, filling in its channels and size."""
         _check_names(saved.ns, saved.id, saved.parent_id or "", *channels)
@@ -50,6 +71,7 @@ class Staging:
         self._settled(generation).checkpoints.append(saved)
         generation.index_checkpoint(saved)
 
+    @_locked
     def writes(self, ns: str, checkpoint_id: str, task: tuple[str, str], writes: Sequence[tuple[str, Any]]) -> None:
         _check_names(ns, checkpoint_id, *task, *[name for name, _ in writes])
         generation = self.history.current
@@ -59,6 +81,7 @@ class Staging:
         self._settled(generation).writes.append(staged)
         generation.index_writes(staged)
 
+    @_locked
     def value(self, kind: str, key: str, value: Any) -> None:
         _check_names(kind, key)
         generation = self.history.current
@@ -66,12 +89,14 @@ class Staging:
         self._settled(generation).values.append((kind, key, tree))
         generation.index_value(kind, key, tree)
 
+    @_locked
     def record(self, kind: str, key: str, data: bytes | None) -> None:
         _check_names(kind, key)
         self._frame().records.append((kind, key, data))
         if self.history.generations:
             self.history.current.count_record(key, data)
 
+    @_locked
     def drop(self, run_id: str) -> None:
         self._start(drops=run_id)
 

@@ -40,9 +40,10 @@ class ThreadLog:
         self.tool_calls: dict[str, set[str]] = {}  # by namespace, those that its last checkpoint ended with
         self._pages, self._classes = pages, classes
         self._sealer = Sealer(pages, thresholds)
-        self._base = head  # what the uncommitted frames follow: `head`, or an empty log during a rewrite
+        self._base = head  # what the uncommitted frames follow: `head`, a spill, or a rewrite's empty log
         self._seals: dict[str, _Seal] = {}
         self._unused: list[PageRef] = []
+        self._spilled: list[PageRef] = []
         self._replaced = False
 
     @property
@@ -79,13 +80,21 @@ class ThreadLog:
         self._seals[head.token] = _Seal(len(frames), pages)
         return head
 
+    async def spill(self, epoch: int) -> None:
+        """Frees the memory of what is staged, by storing it in pages. It stays uncommitted. Stage nothing meanwhile."""
+        self._base, pages = await self._sealer.seal(self._base, self.staging.close(), epoch)
+        self._spilled += pages
+        self._seals.clear()
+        self.staging.replace(History(self._classes, self._pages, self._base), [])
+        await self.load()
+
     def committed(self, head: Head) -> None:
         """`head` must come from a `seal` since the last commit."""
         seal = self._seals[head.token]
         self._seals.clear()
         del self.staging.frames[: seal.frames]
-        self._unused += set(self._sealer.unclaimed).difference(seal.pages)
-        self._sealer.unclaimed = []
+        self._unused += set(self._sealer.unclaimed).difference(seal.pages, self._spilled)
+        self._sealer.unclaimed, self._spilled = [], []
         self._replaced |= self._base is not self.head
         self.head = self._base = head
 
@@ -189,6 +198,7 @@ class ThreadLog:
         number = self.head.next_page
         self._base = Head(next_page=number, first_page=number, generation_page=number)
         self.staging.replace(History(self._classes, self._pages, self._base), frames)
+        self._spilled = []
         self._seals.clear()
         await self.load()
 
