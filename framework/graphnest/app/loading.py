@@ -5,9 +5,18 @@ import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from graphnest.config.problems import nearest
+from graphnest.di import Provider
 from graphnest.errors import StartupError
+
+
+class Loaded(NamedTuple):
+    """A root module, and the overrides that it has to be started with."""
+
+    root: object
+    overrides: tuple[Provider, ...] = ()
 
 
 def load_object(spec: str, base: Path = Path()) -> object:

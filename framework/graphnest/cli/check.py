@@ -1,8 +1,10 @@
 """`graphnest check`."""
 
 import asyncio
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from unittest.mock import patch
 
 from rich.console import Console
 from rich.text import Text
@@ -36,8 +38,9 @@ def check(given: Sequence[str], graph: str | None, *, probe: bool) -> bool:
 def _report(console: Console, target: Target, probe: bool) -> bool:
     findings: list[Finding] = []
     try:
-        with console.status(Text(f"Checking {target.name}")):
-            application = Application(target.load())
+        # Loading a langgraph.json sets variables, which the next service must not inherit.
+        with console.status(Text(f"Checking {target.name}")), patch.dict(os.environ):
+            application = Application(*target.load())
             console.print(draw_modules(application.injector.describe()), soft_wrap=False)
             findings.append(Finding("wiring", True))
             findings += asyncio.run(_examine(application, probe))

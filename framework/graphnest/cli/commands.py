@@ -7,19 +7,62 @@ from typing import Annotated
 import typer
 
 from graphnest.cli.failures import explain
+from graphnest.cli.targets import find_target
 
 app = typer.Typer(
     help="Dependency-injected microservices for LangGraph agents.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
+add = typer.Typer(help="Add a part to a project.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(add, name="add")
+
 _TARGET = "`package.module:ModuleClass`, a service named in pyproject.toml, or a langgraph.json."
+_SOURCE = "The saver's `mongodb://host/database`. Default: the service's own database."
+_USAGE_ERROR = 2
 TargetName = Annotated[str | None, typer.Argument(metavar="[TARGET]", help=f"{_TARGET} Default: the only service.")]
 TargetNames = Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...", help=f"{_TARGET} Default: all.")]
 GraphName = Annotated[str | None, typer.Option("--graph", metavar="NAME", help="A graph of the langgraph.json.")]
+
+
+@app.command()
+def new(
+    folder: Annotated[Path, typer.Argument(metavar="NAME", help="The folder to make, which also names the service.")],
+    vendor: Annotated[bool, typer.Option("--vendor", help="Put graphnest's wheel in it, whatever its source.")] = False,
+) -> None:
+    """Start a project."""
+    from graphnest.cli.scaffold.project import new_project
+
+    new_project(folder, vendor=vendor)
+
+
+@add.command("version")
+def add_version(
+    target: TargetName = None,
+    major: Annotated[bool, typer.Option("--major", help="For a change that old threads' state does not fit.")] = False,
+) -> None:
+    """Start the next version, as a copy of the newest."""
+    from graphnest.cli.scaffold.versions import add_version
+
+    add_version(find_target(target, None), major=major)
+
+
+@app.command()
+def dev(
+    targets: TargetNames = None,
+    graph: GraphName = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The first service's; the others follow.")] = 8000,
+) -> None:
+    """Serve a project's services, and reload them on change."""
+    import asyncio
+
+    from graphnest.cli.dev import Dev
+
+    asyncio.run(Dev(targets or [], graph, port).run())
 
 
 @app.command()
@@ -32,7 +75,7 @@ def serve(
     """Serve one service until SIGTERM or Ctrl-C."""
     from graphnest.cli.serve import serve
 
-    serve(target, graph, host, port)
+    serve(find_target(target, graph), host, port)
 
 
 @app.command()
@@ -41,7 +84,7 @@ def check(
     graph: GraphName = None,
     probe: Annotated[bool, typer.Option(help="Ask each model whether it answers and accepts its key.")] = True,
 ) -> None:
-    """Check wiring, config and graphs; probe database, models and MCP servers."""
+    """Check that services start, and reach what they need."""
     from graphnest.cli.check import check
 
     raise typer.Exit(0 if check(targets or [], graph, probe=probe) else 1)
@@ -57,12 +100,34 @@ def schema(
     """Write the JSON Schema of a version's settings."""
     from graphnest.cli.schema import write_schema
 
-    write_schema(target, graph, version, output)
+    write_schema(find_target(target, graph), version, output)
+
+
+@app.command("import")
+def import_(
+    target: TargetName = None,
+    graph: GraphName = None,
+    url: Annotated[str | None, typer.Option("--from", metavar="URL", envvar="MONGODB_URI", help=_SOURCE)] = None,
+    checkpoints: Annotated[str, typer.Option(help="The saver's collection of checkpoints.")] = "checkpoints",
+    writes: Annotated[str, typer.Option(help="Its collection of writes.")] = "checkpoint_writes",
+    tenant: Annotated[str, typer.Option(help="The threads' tenant.")] = "",
+    user: Annotated[str | None, typer.Option(help="The user who gets every thread.")] = None,
+    user_key: Annotated[str | None, typer.Option(help="The key of each thread's metadata that names its user.")] = None,
+    operator: Annotated[bool, typer.Option("--operator", help="The operator gets every thread.")] = False,
+    version: Annotated[str | None, typer.Option(help="The threads' version. Default: the service's.")] = None,
+) -> None:
+    """Bring in threads that LangGraph's MongoDBSaver stored."""
+    from graphnest.cli.importing import Source, import_threads, placement
+
+    owners = placement(tenant, user, user_key, operator, version)
+    raise typer.Exit(0 if import_threads(find_target(target, graph), Source(url, checkpoints, writes), owners) else 1)
 
 
 def main() -> None:
     """A mistake prints one message and exits with 1."""
     try:
         app(prog_name="graphnest")
+    except SystemExit as stop:
+        sys.exit(1 if stop.code == _USAGE_ERROR else stop.code)
     except Exception as error:
         sys.exit(explain(error))

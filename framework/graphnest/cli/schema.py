@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 
 from graphnest.cli.declared import Declared
-from graphnest.cli.targets import find_target
+from graphnest.cli.targets import Target
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
-def write_schema(given: str | None, graph: str | None, version: str | None, output: Path) -> None:
+def write_schema(target: Target, version: str | None, output: Path) -> None:
     """No provider is built, so it needs no database and no key."""
-    service = Declared.of(find_target(given, graph).load())
+    service = Declared.of(target.load().root)
     builder = service.builder(version)
     text = json.dumps({"$schema": _DIALECT, **builder.settings_class.model_json_schema()}, indent=2)
     if str(output) == "-":

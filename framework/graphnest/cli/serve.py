@@ -2,16 +2,15 @@
 
 import sys
 
+from graphnest.app import bootstrap
 from graphnest.cli.failures import explain
-from graphnest.cli.targets import find_target
+from graphnest.cli.targets import Target
 
 
-def serve(given: str | None, graph: str | None, host: str | None, port: int | None) -> None:
-    root = find_target(given, graph).load()
-    from graphnest.app import bootstrap
-
+def serve(target: Target, host: str | None, port: int | None) -> None:
+    root, overrides = target.load()
     try:
-        bootstrap(root, host=host, port=port)
+        bootstrap(root, overrides=overrides, host=host, port=port)
     except SystemExit as stop:
         # `bootstrap` exits with the message alone. If the user's own code was the cause, show where.
         sys.exit(explain(stop.__context__) if isinstance(stop.code, str) and stop.__context__ else stop.code)

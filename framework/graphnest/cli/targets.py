@@ -1,12 +1,17 @@
 """Which services a command means. Finding them imports none of their code."""
 
+import json
 import sys
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphnest.errors import StartupError
+
+if TYPE_CHECKING:
+    from graphnest.app.loading import Loaded
 
 PYPROJECT = Path("pyproject.toml")
 LANGGRAPH_JSON = Path("langgraph.json")
@@ -24,13 +29,16 @@ class Target:
     spec: str
     graph: str | None = None
 
-    def load(self) -> object:
-        """The service's root module, with the working directory importable."""
-        from graphnest.app.loading import load_object
+    def load(self) -> "Loaded":
+        """Imports the service, with the working directory on the path."""
+        from graphnest.app.loading import Loaded, load_object
+        from graphnest.app.projects import project_module
 
+        if self.graph:
+            return project_module(Path(self.spec), self.graph)
         if str(Path.cwd()) not in sys.path:
             sys.path.insert(0, str(Path.cwd()))
-        return load_object(self.spec)
+        return Loaded(load_object(self.spec))
 
 
 def find_targets(given: Sequence[str], graph: str | None) -> list[Target]:
@@ -58,10 +66,27 @@ def find_target(given: str | None, graph: str | None) -> Target:
 
 def _resolve(given: str, listed: dict[str, str], graph: str | None) -> list[Target]:
     spec = listed.get(given, given)
+    if spec.endswith(".json"):
+        return [Target(name, spec, name) for name in _graph_names(Path(spec), graph)]
     if ":" not in spec:
         known = f" The project's services are {', '.join(f'`{name}`' for name in listed)}." if listed else f" {_HOW}"
         raise StartupError(f"`{spec}` names no service.{known}")
     return [Target(given if given in listed else spec.rpartition(":")[2].removesuffix("Module").lower(), spec)]
+
+
+def _graph_names(path: Path, chosen: str | None) -> list[str]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise StartupError(f"`{path}` is not valid JSON: {error}.") from None
+    except OSError as error:
+        raise StartupError(f"Cannot read `{path}`: {error.strerror}.") from None
+    graphs = content.get("graphs") if isinstance(content, dict) else None
+    if not isinstance(graphs, dict) or not graphs:
+        raise StartupError(f'`{path}` has no graphs. List them as `"graphs": {{"agent": "./agent.py:graph"}}`.')
+    if chosen and chosen not in graphs:
+        raise StartupError(f"`{path}` has no graph `{chosen}`. It has {', '.join(f'`{name}`' for name in graphs)}.")
+    return [chosen] if chosen else list(graphs)
 
 
 def _listed() -> dict[str, str]:

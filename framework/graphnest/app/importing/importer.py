@@ -1,0 +1,166 @@
+"""Imports threads one by one, each in a single commit."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from langgraph.types import StateSnapshot
+from msgspec.structs import replace
+
+from graphnest.app.importing.copying import Copier
+from graphnest.app.importing.source import StockStore
+from graphnest.app.importing.values import OWN_FORMAT, StockValues
+from graphnest.auth.identity import ID_RULE, is_id
+from graphnest.config import ServiceInfo
+from graphnest.context import Owner
+from graphnest.di import Injector
+from graphnest.errors import GraphnestError, StartupError, Unavailable
+from graphnest.graphs import Assistants, Graph, Versions, config_of
+from graphnest.runs import Hooks, Key, Pending, RunSettings, Thread, Threads, new_id
+from graphnest.runs.entry.request import check_thread_id
+from graphnest.runs.erasure import Eraser
+from graphnest.runs.execution.turn import INTERRUPT
+from graphnest.runs.saving.access import Edit, LogAccess
+from graphnest.runs.state.run import Spec
+from graphnest.runs.state.store import ThreadStore
+from graphnest.runs.state.thread import Pause
+
+Result = Literal["imported", "already imported", "of other services"]
+MARK = "imported_checkpoint"
+"""The thread's metadata key for the last checkpoint that was imported. It is empty until the import's commit."""
+
+
+class NotImported(GraphnestError):
+    """Why one thread was left out."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Whose the threads become. `user` is "" for the operator, and None if `user_key` or nothing names one."""
+
+    tenant: str = ""
+    user: str | None = None
+    user_key: str | None = None
+    version: str | None = None
+
+
+class Importer:
+    """A thread is imported whole or not at all, so an import that was stopped can simply be run again."""
+
+    def __init__(self, injector: Injector, source: StockStore, placement: Placement) -> None:
+        self._source, self._placement, self._values = source, placement, StockValues()
+        self._store, self._threads = injector.get(ThreadStore), injector.get(Threads)
+        self._access, self._eraser, self._hooks = injector.get(LogAccess), injector.get(Eraser), injector.get(Hooks)
+        self._service, self._assistant = injector.get(ServiceInfo).name, injector.get(Assistants).default.id
+        self._ttl = injector.get(RunSettings).thread_ttl_seconds
+        injector.get(Versions).require_own_saver("Importing")
+        self._version = injector.get(Versions).find(placement.version).label
+        self._copier = Copier(self._values)
+
+    async def thread(self, stored_id: Any) -> Result:
+        """Raises `NotImported` for a problem of this thread alone."""
+        try:
+            return await self._thread(stored_id)
+        except Unavailable:
+            raise
+        except GraphnestError as error:
+            raise NotImported(error.message) from None
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise NotImported(f"Its data does not fit the saver's format or the graph ({error!r:.120}).") from None
+
+    async def _thread(self, stored_id: Any) -> Result:
+        if not isinstance(stored_id, str) or (latest := await self._source.latest(stored_id)) is None:
+            raise NotImported("Its id is not text, or it has no checkpoint of the root graph.")
+        ours = latest["type"].startswith(OWN_FORMAT)
+        if (key := self._own_key(stored_id) if ours else await self._key(stored_id)) is None:
+            return "of other services"
+        thread = await self._create(key)
+        if mark := thread.metadata.get(MARK):
+            if mark != latest["checkpoint_id"]:
+                raise NotImported("It has changed in the source since it was imported. Delete it here to import anew.")
+            return "already imported"
+        if not ours and not _is_placeholder(thread):
+            raise NotImported("The service has a thread of this id that was not imported, which stays as it is.")
+        await self._commit(stored_id, key)
+        return "imported"
+
+    def _own_key(self, stored_id: str) -> Key | None:
+        """Under `GRAPHNEST_CHECKPOINTER=mongodb-saver`, the stored id names the service and the owner too."""
+        service, tenant, user, thread_id = msgspec.json.decode(stored_id, type=tuple[str, str, str, str])
+        return Key(Owner(tenant, user), thread_id) if service == self._service else None
+
+    async def _key(self, stored_id: str) -> Key:
+        tenant, user, user_key = self._placement.tenant, self._placement.user, self._placement.user_key
+        if user_key:
+            user = await self._user(stored_id, user_key)
+        if user is None:
+            raise StartupError("Say whose the threads become, with `--user ID`, `--user-key KEY` or `--operator`.")
+        return Key(Owner(tenant, user), check_thread_id(stored_id))
+
+    async def _user(self, stored_id: str, name: str) -> str:
+        users = [self._values.metadata(each) for each in await self._source.metadata_values(stored_id, name)]
+        if len(users) != 1:
+            raise NotImported(
+                f"Its checkpoints' metadata has {'several values' if users else 'no value'} for `{name}`."
+            )
+        user = str(users[0]) if type(users[0]) is int else users[0]
+        if not is_id(user):
+            raise NotImported(f"Its `{name}` is not {ID_RULE}.")
+        return str(user)
+
+    async def _create(self, key: Key) -> Thread:
+        now, metadata = time.time(), {"graph_id": self._service, "assistant_id": self._assistant, MARK: ""}
+        blank = Thread(created_at=now, updated_at=now, metadata=metadata)
+
+        async def create(thread: Thread | None) -> Thread | None:
+            return None if thread else blank
+
+        return await self._store.change(key, create, maybe_new=True) or blank
+
+    async def _commit(self, stored_id: str, key: Key) -> None:
+        try:
+            async with self._access.editing(key) as edit:
+                try:
+                    await self._stage(stored_id, edit)
+                except BaseException:
+                    await edit.log.abandon()
+                    raise
+        except BaseException:
+            await self._eraser.erase_if(key, _is_placeholder)
+            raise
+
+    async def _stage(self, stored_id: str, edit: Edit) -> None:
+        thread, log = edit.thread, edit.log
+        await log.load()
+        if log.latest_id:
+            raise NotImported("The service's thread of this id has checkpoints of its own, and stays as it is.")
+        copied = await self._copier.copy(self._source.steps(stored_id), log, thread.epoch + 1)
+        edit.changes |= {"mark": None, "metadata": {**thread.metadata, MARK: log.latest_id}}
+        if _is_placeholder(thread):
+            graph = await self._threads.graph(replace(thread, version=self._version))
+            # Retention counts from the last update, and must not erase an old thread the moment that it arrives.
+            times = {"created_at": copied.began, "updated_at": time.time() if self._ttl else copied.ended}
+            edit.changes |= {"version": self._version, "ttl": self._ttl, **times}
+            edit.changes |= self._standing(await self._state(graph, log.thread_id))
+
+    async def _state(self, graph: Graph, thread_id: str) -> StateSnapshot:
+        config = config_of(thread_id)
+        state, saved = await graph.state(config), await graph.saver.aget_tuple(config)
+        writes = (saved.pending_writes or ()) if saved else ()
+        if not state.tasks and any(channel == INTERRUPT for _, channel, _ in writes):
+            raise NotImported(f"It waits in a node that version {self._version} lacks. Choose another `--version`.")
+        return state
+
+    def _standing(self, state: StateSnapshot) -> dict[str, Any]:
+        failed = not state.interrupts and any(task.error for task in state.tasks)
+        if failed or not (state.interrupts or state.next):
+            return {"pause": None, "failed": failed}
+        gate = self._hooks.gate
+        pending = [Pending(each.id, gate.guard(each.value) if gate else "") for each in state.interrupts]
+        return {"pause": Pause(new_id(), Spec(assistant_id=self._assistant), pending)}
+
+
+def _is_placeholder(thread: Thread) -> bool:
+    """Made by an import that has not committed, and used by nobody since."""
+    return thread.metadata.get(MARK) == "" and not thread.epoch and not thread.queue

@@ -1,0 +1,165 @@
+"""A project's graph, or the function that makes it, as a builder."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any, ClassVar, Self
+
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore, TTLConfig
+from langgraph_sdk.runtime import _ExecutionRuntime, _ReadRuntime
+from pydantic import BaseModel
+
+from graphnest.config import ServiceInfo
+from graphnest.context import RunContext
+from graphnest.errors import StartupError
+from graphnest.graphs import AbstractGraphBuilder, AnyGraph
+from graphnest.runs import Hooks, Run, RunHook
+
+logger = logging.getLogger(__name__)
+_CLOSE_SECONDS = 5
+
+
+@dataclass(eq=False)
+class _Call:
+    """One use of a factory. What it opened is closed once this is `over`."""
+
+    configurable: dict[str, Any]
+    runtime: Any
+    context: contextvars.Context
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class ProjectBuilder(AbstractGraphBuilder):
+    """`source` is a graph or a factory. A factory's result may be awaitable, or a context manager."""
+
+    version = "1.0.0"
+    source: ClassVar[Any]
+    store_ttl: ClassVar[TTLConfig | None] = None
+
+    def __init__(self, service: ServiceInfo, store: BaseStore) -> None:
+        self._name, self._store = service.name, store
+        store.ttl_config = self.store_ttl
+        runtime: Any = _ReadRuntime(access_context="assistants.read", store=store)
+        self._start = _Call({"graph_id": self._name}, runtime, contextvars.copy_context())
+        self._holders: set[asyncio.Task[None]] = set()
+        self._context_schema: Any = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._start.over.set()
+        if self._holders:
+            await asyncio.wait(self._holders, timeout=_CLOSE_SECONDS)
+
+    async def build_graph(self) -> AnyGraph:
+        graph = self.source if is_graph(self.source) else await self._make(self._start)
+        self._context_schema = graph.context_schema
+        return graph
+
+    async def _make(self, call: _Call) -> AnyGraph:
+        """A task of its own enters and leaves the factory's context, as an MCP client needs."""
+        made: asyncio.Future[AnyGraph] = asyncio.get_running_loop().create_future()
+        holder = asyncio.create_task(self._hold(call, made), context=call.context)
+        self._holders.add(holder)
+        holder.add_done_callback(self._holders.discard)
+        try:
+            return await asyncio.shield(made)
+        except asyncio.CancelledError:
+            holder.cancel()
+            raise
+
+    async def _hold(self, call: _Call, made: asyncio.Future[AnyGraph]) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                made.set_result(await self._call(call, stack))
+                await call.over.wait()
+        except Exception as error:
+            if made.done():
+                logger.exception("The factory of `%s` failed as it closed.", self._name)
+            else:
+                made.set_exception(error)
+        finally:
+            made.cancel()
+
+    async def _call(self, call: _Call, stack: AsyncExitStack) -> Any:
+        offered = {"config": {"configurable": call.configurable}, "runtime": call.runtime}
+        result = self.source(**{name: offered[kind] for name, kind in parameters(self.source).items()})
+        if isinstance(result, AbstractAsyncContextManager):
+            result = await stack.enter_async_context(result)
+        elif isinstance(result, AbstractContextManager):
+            result = stack.enter_context(result)
+        elif inspect.isawaitable(result):
+            result = await result
+        if not is_graph(result):
+            raise StartupError(f"The factory of `{self._name}` gave a `{type(result).__name__}`, not a graph.")
+        return result
+
+
+class PerRunBuilder(ProjectBuilder, RunHook):
+    """A factory that takes the config or the runtime is called for each run, as LangGraph's server does."""
+
+    def __init__(self, service: ServiceInfo, store: BaseStore, hooks: Hooks) -> None:
+        super().__init__(service, store)
+        self._current = contextvars.ContextVar[tuple[RunContext, Run, asyncio.Event] | None]("run", default=None)
+        hooks.add(self)
+
+    @contextmanager
+    def around(self, context: RunContext, run: Run) -> Iterator[None]:
+        token = self._current.set((context, run, over := asyncio.Event()))
+        try:
+            yield
+        finally:
+            over.set()
+            self._current.reset(token)
+
+    def shape(self, settings: Any) -> _Call | None:
+        """Each call equals no other, so no run gets another's graph. Reads get the graph that the start built."""
+        if (current := self._current.get()) is None:
+            return None
+        context, run, over = current
+        own = {"thread_id": context.thread_id, "run_id": run.id, "assistant_id": run.spec.assistant_id}
+        caller = {} if run.caller.is_operator else {"user_id": run.caller.user_id, "tenant_id": run.caller.tenant_id}
+        configurable = {**deepcopy(run.spec.configurable), **own, **caller, "graph_id": self._name}
+        typed = _typed(deepcopy(run.spec.context), self._context_schema)
+        runtime = _ExecutionRuntime(access_context="threads.create_run", store=self._store, context=typed)
+        return _Call(configurable, runtime, contextvars.copy_context(), over)
+
+    async def build_shaped_graph(self, shape: _Call) -> AnyGraph:
+        try:
+            return await self._make(shape)
+        finally:
+            # The call lives on as a cache's key, which must not keep the run and its secrets alive.
+            shape.context = contextvars.Context()
+
+
+def is_graph(value: object) -> bool:
+    return isinstance(value, StateGraph | Pregel)
+
+
+def parameters(factory: Callable[..., Any]) -> dict[str, str]:
+    """What each parameter gets: "config" or "runtime". Others keep their defaults."""
+    kinds: dict[str, str] = {}
+    for name, parameter in inspect.signature(factory).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        hint, required = str(parameter.annotation), parameter.default is parameter.empty
+        if "Runtime" in hint or name == "runtime":
+            kinds[name] = "runtime"
+        elif "RunnableConfig" in hint or name == "config" or (required and "config" not in kinds.values()):
+            kinds[name] = "config"
+        elif required:
+            raise StartupError(f"A graph's factory may take a `config` and a `runtime`, but not `{name}`.")
+    return kinds
+
+
+def _typed(context: Any, schema: Any) -> Any:
+    is_class = isinstance(schema, type) and (is_dataclass(schema) or issubclass(schema, BaseModel))
+    return schema(**context) if is_class and isinstance(context, Mapping) else context

@@ -1,0 +1,1 @@
+"""Writes a new project, and the next version of an existing one."""

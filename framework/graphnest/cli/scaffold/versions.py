@@ -1,0 +1,119 @@
+"""`graphnest add version`."""
+
+import ast
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import semver
+
+from graphnest.cli.declared import Declared
+from graphnest.cli.scaffold.source_file import SourceFile
+from graphnest.cli.targets import Target
+from graphnest.cli.terminal import terminal
+from graphnest.errors import StartupError
+from graphnest.graphs import AbstractGraphBuilder, selection
+
+Builder = type[AbstractGraphBuilder[Any]]
+_BY_HAND = "Copy the newest builder, give it the next `version`, and add it to `builders` by hand."
+_LOAD_SECONDS = 300
+
+
+def add_version(target: Target, *, major: bool) -> None:
+    """Copies the newest builder and registers the copy. If the service would then not start, nothing is changed."""
+    if target.graph:
+        raise StartupError(
+            "A langgraph.json has one version of each graph. `graphnest new` starts a versioned project."
+        )
+    with terminal(stderr=True).status("Adding a version"):
+        root = target.load().root
+        service = Declared.of(root)
+        *_, newest = service.builders.values()
+        current = semver.Version.parse(newest.version)
+        label = str(current.bump_major() if major else current.bump_minor())
+        name = re.sub(r"V\d+(_\d+)*$", "", newest.__name__) + "V" + label.replace(".", "_").removesuffix("_0")
+        old, module = _source_of(newest), _source_of(root if isinstance(root, type) else type(root))
+        path = old.path.with_name(f"v{label.replace('.', '_')}.py")
+        _check_places(service, old, module, path)
+        _renumber(old, newest, name, label)
+        _register(module, newest, path.stem, name, selection.major(service.default) if major else None)
+        _write(target, path, old.edited(), module)
+    print(f"Created {os.path.relpath(path)}: `{name}`, version {label}, a copy of {newest.version}.")
+    print(f"Registered it in {os.path.relpath(module.path)}. Existing threads keep their versions.")
+    print(f'Ask for it with `"version": "{label}"`; `versions.default` in {service.name}.yaml chooses for new threads.')
+
+
+def _source_of(cls: type) -> SourceFile:
+    path = Path(inspect.getfile(cls)).resolve()
+    if not path.is_relative_to(Path.cwd().resolve()) or "site-packages" in path.parts:
+        raise StartupError(f"`{cls.__name__}` is not defined in this project, but in `{path}`. {_BY_HAND}")
+    return SourceFile(path)
+
+
+def _check_places(service: Declared, old: SourceFile, module: SourceFile, path: Path) -> None:
+    neighbours = [each for each in service.builders.values() if Path(inspect.getfile(each)).resolve() == old.path]
+    if old.path == module.path or len(neighbours) > 1:
+        raise StartupError(f"The newest builder shares `{os.path.relpath(old.path)}` with other parts. {_BY_HAND}")
+    if path.exists():
+        raise StartupError(f"`{os.path.relpath(path)}` already exists. Add its builder to `builders`, or remove it.")
+
+
+def _renumber(file: SourceFile, builder: Builder, name: str, label: str) -> None:
+    for definition in (each for each in file.all(ast.ClassDef) if each.name == builder.__name__):
+        for line in definition.body:
+            if (
+                isinstance(line, ast.Assign | ast.AnnAssign)
+                and line.value
+                and re.match(r"version\b", ast.unparse(line))
+            ):
+                file.replace(line.value, f'"{label}"')
+                file.rename(definition, name)
+                return
+    raise StartupError(f"`{builder.__name__}` does not set `version` in its own body. {_BY_HAND}")
+
+
+def _register(file: SourceFile, newest: Builder, stem: str, name: str, default: str | None) -> None:
+    """Several majors need a default, so a new major leaves new threads on the one that has them."""
+    call, builders = _for_root(file)
+    file.append(builders.elts[-1], name)
+    if default and not any(each.arg == "default" and ast.unparse(each.value) != "None" for each in call.keywords):
+        if unset := next((each for each in call.keywords if each.arg == "default"), None):
+            file.replace(unset.value, f'"{default}"')
+        else:
+            file.append(call.keywords[-1], f'default="{default}"')
+    imports = [line for line in file.tree.body if isinstance(line, ast.Import | ast.ImportFrom)]
+    earlier = [line for line in imports if line.lineno < call.lineno]
+    after = next((line for line in earlier if any(it.name == newest.__name__ for it in line.names)), earlier[-1])
+    package = newest.__module__.rpartition(".")[0]
+    file.add_line(after, f"from {f'{package}.' if package else ''}{stem} import {name}")
+
+
+def _for_root(file: SourceFile) -> tuple[ast.Call, ast.List | ast.Tuple]:
+    found = [
+        (call, each.value)
+        for call in file.all(ast.Call)
+        for each in call.keywords
+        if each.arg == "builders" and isinstance(each.value, ast.List | ast.Tuple) and each.value.elts
+    ]
+    if len(found) != 1:
+        raise StartupError(f"`{os.path.relpath(file.path)}` has no single `for_root(builders=[...])`. {_BY_HAND}")
+    return found[0]
+
+
+def _write(target: Target, path: Path, builder: bytes, module: SourceFile) -> None:
+    try:
+        path.write_bytes(builder)
+        module.path.write_bytes(module.edited())
+        # This process has the old code loaded, so another one checks the wiring and the versions.
+        command = [sys.executable, "-B", "-m", "graphnest", "schema", "--output=-", "--", target.spec]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_LOAD_SECONDS)
+        if done.returncode:
+            raise StartupError(f"The service would not start with the copy, so nothing was changed.\n{done.stderr}")
+    except BaseException:
+        module.path.write_bytes(module.original)
+        path.unlink(missing_ok=True)
+        raise
