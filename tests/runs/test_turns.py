@@ -84,13 +84,15 @@ async def test_a_repeated_key_gives_the_same_reply_and_one_run(deployment):
 
 async def test_an_interrupted_answer_keeps_its_partial_text(deployment, model_server):
     model_server.script(Reply("one two three four", gate=Gate(after=2)), "next")
-    async with TestApp(service(Chat), config={"models": model_server.catalog()}, live=True, **deployment) as app:
-        async with app.client.stream("POST", "/stream", json={"message": "hi", "thread_id": "t"}) as first:
-            lines = first.aiter_lines()
-            while "two" not in await anext(lines):
-                pass
-            reply = await app.generate("stop", thread_id="t", multitask_strategy="interrupt")
-            assert '"code":"cancelled"' in "".join([line async for line in lines])
+    async with (
+        TestApp(service(Chat), config={"models": model_server.catalog()}, live=True, **deployment) as app,
+        app.client.stream("POST", "/stream", json={"message": "hi", "thread_id": "t"}) as first,
+    ):
+        lines = first.aiter_lines()
+        while "two" not in await anext(lines):
+            pass
+        reply = await app.generate("stop", thread_id="t", multitask_strategy="interrupt")
+        assert '"code":"cancelled"' in "".join([line async for line in lines])
     assert [message["content"] for message in reply["messages"]] == ["stop", "next"]
     assert [message["content"].strip() for message in model_server.requests[-1].messages] == ["hi", "one two", "stop"]
 

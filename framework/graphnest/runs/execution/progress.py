@@ -64,9 +64,8 @@ class Progress(Pen):
             self._timer = asyncio.get_running_loop().call_later(WRITE_BEHIND_SECONDS, self._start_commit)
 
     def entering(self, config: RunnableConfig) -> None:
-        if namespace := config["configurable"].get("checkpoint_ns"):
-            metadata = config.get("metadata", {})
-            task = metadata.get("langgraph_checkpoint_ns", "")
+        namespace, metadata = config["configurable"].get("checkpoint_ns"), config.get("metadata", {})
+        if namespace and (task := metadata.get("langgraph_checkpoint_ns")):  # A mere read of the state has no task.
             step = (metadata.get("langgraph_step"), metadata.get("langgraph_path"), namespace.removeprefix(task))
             self._places.setdefault(namespace, f"{self.place(task.rpartition('|')[0])}{step}")
 

@@ -1,0 +1,26 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from tests.support.processes import ServiceProcess
+
+
+@pytest.fixture
+async def replica(database_url):
+    """Starts a process that serves one of `services`. Other keywords are settings, such as `lease_seconds`.
+
+    No replica may log a traceback, other than that of a failed run.
+    """
+    started = []
+
+    async def start(name, *, overrides=None, **settings):
+        env = {f"GRAPHNEST_{key.upper()}": value for key, value in settings.items()}
+        target, overrides = (each and f"tests.resilience.services:{each}" for each in (name, overrides))
+        process = ServiceProcess(target, database_url=database_url, env=env, overrides=overrides)
+        started.append(await stack.enter_async_context(process))
+        return process
+
+    async with AsyncExitStack() as stack:
+        yield start
+        logs = "".join(process.log for process in started)
+    assert logs.count("Traceback") == logs.count(" failed.\nTraceback")
