@@ -90,6 +90,7 @@ async def test_a_run_that_always_kills_its_process_fails_and_spares_its_neighbou
                 return True
         if not process.running:
             process.start()
+        return False
 
     async def innocent_is_apart():
         return "3" in notes("a-attempts") or await _is(process.client, poison, "error")

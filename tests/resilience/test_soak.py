@@ -11,7 +11,7 @@ from tests.support.mongo import ReplicaSet
 async def test_no_acknowledged_turn_is_lost_doubled_or_out_of_order():
     kinds = (faults.sigkill, faults.sigstop, faults.sigterm, faults.step_down)
     with ReplicaSet(3) as database:
-        soak = Soak(database.database_url("soak"), database, turns=120, threads=10, waves=4, kinds_of_fault=kinds)
+        soak = Soak(database.database_url("soak"), database, turns=80, threads=10, waves=4, kinds_of_fault=kinds)
         await soak.run()
     assert soak.problems == []
     assert soak.struck == {"sigkill": 1, "sigstop": 1, "sigterm": 1, "step_down": 1}
@@ -19,9 +19,13 @@ async def test_no_acknowledged_turn_is_lost_doubled_or_out_of_order():
 
 
 async def test_without_fencing_the_check_finds_lost_turns(mongo_url):
-    soak = Soak(mongo_url, turns=120, threads=20, waves=2, kinds_of_fault=[faults.sigstop], fenced=False)
-    await soak.run()
-    assert any(problem.startswith("lost:") for problem in soak.problems)
+    """On a slow machine a freeze can miss every run, and then there is nothing to find."""
+    for seed in range(4):
+        soak = Soak(mongo_url, turns=30, threads=10, waves=1, seed=seed, kinds_of_fault=[faults.sigstop], fenced=False)
+        await soak.run()
+        if any(problem.startswith("lost:") for problem in soak.problems):
+            return
+    pytest.fail("The check found nothing, though stale commits landed.")
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,8 @@ async def test_a_chat_of_200_turns_stores_little_more_than_its_text(database_url
             await say(app.client, prose(turn, 1000))
             if turn % 100 == 0:
                 sizes.append(sum(map(len, stored(database_url))) / (turn * 2000))
-    print("bytes stored for each byte of text:", sizes)
-    assert all(0.5 < size <= 1.5 for size in sizes)
+    assert 0.5 < sizes[1] <= 1.5
+    assert sizes[1] < 1.2 * sizes[0], "The second hundred turns may cost no more than the first."
 
 
 @dataclass

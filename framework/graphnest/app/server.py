@@ -108,7 +108,7 @@ async def _serve(application: Application, host: str | None, port: int | None) -
 
 
 def _make_room_for_sync_nodes(settings: RunSettings) -> None:
-    """They run in the loop's default pool, whose handful of threads would be the real limit. Threads start on demand."""
+    """They run in the loop's default pool, whose few threads would be the real limit. Threads start on demand."""
     pool = ThreadPoolExecutor(settings.max_concurrent_runs + _SPARE_THREADS, "graphnest-node")
     asyncio.get_running_loop().set_default_executor(pool)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from tests.resilience.cues import notes
 from tests.resilience.soak import checker, faults
 from tests.resilience.soak.turns import KINDS, Turn, take
 from tests.support.mongo import ReplicaSet
@@ -46,7 +46,7 @@ class Soak:
         async with AsyncExitStack() as stack:
             replicas = [ServiceProcess(target, database_url=self.database_url, env=env) for _ in range(3)]
             self._replicas = [await stack.enter_async_context(replica) for replica in replicas]
-            client = httpx.AsyncClient(timeout=5, verify=False, trust_env=False, limits=httpx.Limits())
+            client = httpx.AsyncClient(timeout=None, verify=False, trust_env=False)
             self._client = await stack.enter_async_context(client)
             await self._storm()
             await self._check()
@@ -56,19 +56,29 @@ class Soak:
         dice, upcoming = self._dice, []
         async with asyncio.TaskGroup() as clients:
             for wave in range(self.waves):
-                for turn in self._wave(wave):
-                    clients.create_task(self._take(turn, after=dice.uniform(0, _WAVE_SECONDS)))
+                going = [
+                    clients.create_task(self._take(turn, dice.uniform(0, _WAVE_SECONDS))) for turn in self._wave(wave)
+                ]
                 upcoming = upcoming or dice.sample(self.kinds_of_fault, len(self.kinds_of_fault))
-                fault, began = upcoming.pop(), time.monotonic()
-                await asyncio.sleep(dice.uniform(0.3, 0.6) * _WAVE_SECONDS)
-                self.struck[fault.__name__] += await fault(dice.choice(self._replicas), self._replicas, self.database)
-                await asyncio.sleep(began + _WAVE_SECONDS - time.monotonic())
+                fault, victim = upcoming.pop(), dice.choice(self._replicas)
+                await asyncio.sleep(dice.uniform(0.2, 0.5) * _WAVE_SECONDS)
+                await _in_a_run(victim)
+                self.struck[fault.__name__] += await fault(victim, self._replicas, self.database)
+                # Waves overlap, but a slow machine is not buried under them.
+                while sum(not task.done() for task in going) > len(going) // 2:
+                    await asyncio.sleep(0.05)
 
     def _wave(self, wave: int) -> list[Turn]:
         """Each wave has a few threads, so that turns meet on them."""
         numbers = range(wave * self.turns // self.waves, (wave + 1) * self.turns // self.waves)
-        threads = [f"t{(wave * _THREADS_PER_WAVE + number % _THREADS_PER_WAVE) % self.threads}" for number in numbers]
-        return [Turn(thread, f"m{n}", self._dice.choice(KINDS)) for n, thread in zip(numbers, threads, strict=True)]
+        threads = [
+            f"{self.seed}-t{(wave * _THREADS_PER_WAVE + number % _THREADS_PER_WAVE) % self.threads}"
+            for number in numbers
+        ]
+        return [
+            Turn(thread, f"{self.seed}-m{n}", self._dice.choice(KINDS))
+            for n, thread in zip(numbers, threads, strict=True)
+        ]
 
     async def _take(self, turn: Turn, after: float) -> None:
         await asyncio.sleep(after)
@@ -94,3 +104,10 @@ class Soak:
         with suppress(AssertionError):
             await eventually(rests, 30, 0.1)
         return found
+
+
+async def _in_a_run(replica: ServiceProcess) -> None:
+    """Return as the replica begins its next run, if one comes soon."""
+    begun = len(notes(name := f"began-{replica.pid}"))
+    with suppress(AssertionError):
+        await eventually(lambda: len(notes(name)) > begun, _WAVE_SECONDS, 0.01)

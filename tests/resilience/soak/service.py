@@ -1,6 +1,7 @@
 """The service under the soak."""
 
 import asyncio
+import os
 import random
 import secrets
 
@@ -10,16 +11,18 @@ from msgspec.structs import replace
 from graphnest import current_run
 from graphnest.runs.execution.attempt import Attempt
 from graphnest.runs.execution.claim import Claim
+from tests.resilience.cues import note
 from tests.support.graphs import chain, service
 
 
 async def think(state):
     """Half of the turns commit midway, as one that calls a tool does, and so are recovered from there."""
+    note(f"began-{os.getpid()}")
     dice = random.Random(state["messages"][-1].content)
     await asyncio.sleep(dice.uniform(0, 0.2))
     if dice.random() < 0.5:
         await current_run().commit()
-    await asyncio.sleep(dice.uniform(0, 0.2))
+    await asyncio.sleep(dice.uniform(0.1, 0.2))
 
 
 async def answer(state):

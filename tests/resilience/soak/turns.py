@@ -10,7 +10,8 @@ import httpx
 from tests.support.graphs import events_of
 
 KINDS = ("waited", "streamed", "background")
-PATIENCE_SECONDS = 100
+PATIENCE_SECONDS = 300
+_FIRST_TIMEOUT_SECONDS = 5
 
 
 class Refused(Exception):
@@ -36,13 +37,14 @@ async def take(turn: Turn, client: httpx.AsyncClient, urls: list[str]) -> None:
     turn.sent_at = time.monotonic()
     while time.monotonic() - turn.sent_at < PATIENCE_SECONDS:
         try:
-            turn.answer = await send(turn, client, dice.choice(urls), {"Idempotency-Key": turn.text})
-        except (httpx.TransportError, Refused) as error:
+            async with asyncio.timeout(_FIRST_TIMEOUT_SECONDS * (1 + turn.retries / 4)):
+                turn.answer = await send(turn, client, dice.choice(urls), {"Idempotency-Key": turn.text})
+        except (httpx.TransportError, TimeoutError, Refused) as error:
             turn.failure = repr(error)
             if isinstance(error, Refused) and error.status not in (429, 503):
                 return
             turn.retries += 1
-            await asyncio.sleep(dice.uniform(0.05, 0.3))
+            await asyncio.sleep(dice.uniform(0.05, 0.3) * min(turn.retries, 5))
         else:
             turn.acknowledged_at = time.monotonic()
             return

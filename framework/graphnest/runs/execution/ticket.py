@@ -1,7 +1,7 @@
 """A submitted run, as its submitter holds it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphnest.runs.state.run import Run
 from graphnest.runs.state.thread import Key
@@ -18,3 +18,8 @@ class Ticket:
     run: Run
     attempt: "Attempt | None" = None
     polled_at: float = float("-inf")
+
+    @property
+    def ids(self) -> dict[str, Any]:
+        """What an error tells a caller so that it can find the run again."""
+        return {"run_id": self.run.id, "thread_id": self.key.thread_id}

@@ -137,7 +137,7 @@ class Worker:
             return True  # It only has to be ended, which any replica can do.
         if run.version not in self._parts.versions:
             return False
-        if run.home and run.home != self._replicas.id and await self._replicas.takes_runs(run.home):
+        if run.prefers_home and run.home != self._replicas.id and await self._replicas.takes_runs(run.home):
             return False
         if not has_room:
             self._starved = True

@@ -1,23 +1,18 @@
 """Waiting for a run, wherever it runs."""
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator
-from contextlib import suppress
-from typing import Any
 
 from graphnest.errors import Gone, NotFound, Unavailable
 from graphnest.graphs import Graph, Versions, config_of
 from graphnest.runs.execution.ticket import Ticket
 from graphnest.runs.execution.worker import Worker
+from graphnest.runs.reading.polling import Polling, may_still_finish
 from graphnest.runs.reply import Outcome
 from graphnest.runs.saving.access import LogAccess
 from graphnest.runs.state import records
 from graphnest.runs.state.run import Run
 from graphnest.runs.state.store import ThreadStore
 from graphnest.runs.state.thread import Key, Thread
-
-_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.02, 0.25
 
 
 async def graph_of(versions: Versions, thread: Thread, label: str = "") -> Graph:
@@ -30,7 +25,8 @@ async def graph_of(versions: Versions, thread: Thread, label: str = "") -> Graph
 
 class Outcomes:
     def __init__(self, threads: ThreadStore, access: LogAccess, worker: Worker, versions: Versions) -> None:
-        self._threads, self._access, self._worker, self._versions = threads, access, worker, versions
+        self._threads, self._access, self._versions = threads, access, versions
+        self.polls = Polling(threads, worker).polls
 
     async def find(self, key: Key, thread: Thread, run_id: str) -> Run | None:
         if run := thread.queued(run_id):
@@ -50,25 +46,6 @@ class Outcomes:
             if run is None and (outcome := await self._stored(ticket, thread)):
                 return outcome
         raise AssertionError("Polling only ends by raising.")
-
-    async def polls(self, ticket: Ticket) -> AsyncGenerator[tuple[Thread | None, Run | None]]:
-        """The thread, and the run while it is queued: at once, after each local change, and by polling."""
-        key, delay = ticket.key, _FIRST_POLL_SECONDS
-        while True:
-            if self._worker.stopped:
-                message = "This replica is shutting down. The run goes on: join it, or repeat the request with its key."
-                raise Unavailable(message, code="draining", retry_after=1, **_ids(ticket))
-            changed, ticket.polled_at = self._threads.signal(key), time.monotonic()
-            thread = await self._read(ticket)
-            run = thread.queued(ticket.run.id) if thread else None
-            if thread and run and self._worker.could_start(thread):
-                # A reader that goes away must not cut a claim short, which would hold the thread for a whole lease.
-                await asyncio.shield(self._worker.advance(key))
-            yield thread, run
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), delay)
-            streaming = run is not None and run.status == "running" and run.streaming.stored
-            delay = min(delay * 1.5, 3 * _FIRST_POLL_SECONDS if streaming else _LAST_POLL_SECONDS)
 
     async def rebuild(self, key: Key, thread: Thread, run: Run) -> Outcome:
         """An ended run's outcome, read from the checkpoint at which it ended."""
@@ -93,19 +70,15 @@ class Outcomes:
     async def _stored(self, ticket: Ticket, seen: Thread | None) -> Outcome | None:
         if seen is None:
             raise _lost_run() if ticket.attempt and ticket.attempt.vanished else _lost_thread(ticket)
-        thread = await self._read(ticket, durable=True)
+        try:
+            thread = await self._threads.get(ticket.key, durable=True)
+        except Unavailable as error:
+            raise may_still_finish(ticket, error) from None
         if thread is None or thread.epoch < seen.epoch or thread.queued(ticket.run.id):
             return None
         if (run := await self.find(ticket.key, thread, ticket.run.id)) is None:
             raise _lost_run()
         return await self.rebuild(ticket.key, thread, run)
-
-    async def _read(self, ticket: Ticket, *, durable: bool = False) -> Thread | None:
-        try:
-            return await self._threads.get(ticket.key, durable=durable)
-        except Unavailable as error:
-            message = f"{error.message} The run may still finish."
-            raise Unavailable(message, retry_after=error.retry_after or 1, **_ids(ticket)) from None
 
 
 def _lost_run() -> Unavailable:
@@ -113,8 +86,4 @@ def _lost_run() -> Unavailable:
 
 
 def _lost_thread(ticket: Ticket) -> NotFound:
-    return NotFound("The run's thread is gone: it was erased, or never stored.", **_ids(ticket))
-
-
-def _ids(ticket: Ticket) -> dict[str, Any]:
-    return {"run_id": ticket.run.id, "thread_id": ticket.key.thread_id}
+    return NotFound("The run's thread is gone: it was erased, or never stored.", **ticket.ids)

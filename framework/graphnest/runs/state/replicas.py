@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 _PARTITION = "replicas"
 _MAX_REPLICAS = 2000
 _FORGET_SECONDS = 3600
+_RENEWALS_PER_LEASE = 4
 
 
 class Replica(msgspec.Struct, frozen=True):
@@ -45,13 +46,13 @@ class Replicas:
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
         self._loop_seen_at = time.monotonic()
-        self._renewed_at = time.time()
-        self._trust_others_at = 0.0
+        self._interval = self._lease / _RENEWALS_PER_LEASE
+        self._renewals: tuple[float, ...] = (0.0,)
 
     async def join(self, versions: list[str], on_lapse: Callable[[], None]) -> None:
         """Take the lease and keep it from a thread. `on_lapse` is called on the loop if it may have run out."""
         self._versions, self._loop, self._on_lapse = versions, asyncio.get_running_loop(), on_lapse
-        self._renewed_at = time.time()
+        self._renewals = (time.time(),) * _RENEWALS_PER_LEASE
         await self._renew(self._handle)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="graphnest-lease", daemon=True)
         self._thread.start()
@@ -69,61 +70,58 @@ class Replicas:
                 await self._handle.delete(_PARTITION, self.id)
 
     async def is_alive(self, replica_id: str) -> bool:
-        """What kept this lease from being renewed, such as an election, may have kept the others' too.
+        """An outage or an election lets every lease run out, so time alone proves nothing.
 
-        So nobody is taken for dead until this one has been renewed on time for a whole lease.
+        A replica is taken for dead only once this one has also renewed a lease's worth of times since it last did.
         """
-        return await self._live(replica_id) is not None or self._is_late() or time.time() < self._trust_others_at
+        replica = await self._read(replica_id)
+        return replica is not None and replica.expires_at > min(time.time(), self._renewals[0] + self._lease)
 
     async def takes_runs(self, replica_id: str) -> bool:
-        return (replica := await self._live(replica_id)) is not None and not replica.draining
+        replica = await self._read(replica_id)
+        return replica is not None and replica.expires_at > time.time() and not replica.draining
 
     async def versions(self) -> set[str]:
         """The versions that some live replica can run."""
         now, found = time.time(), await self._handle.range(_PARTITION, reverse=True, limit=_MAX_REPLICAS)
         return {version for stored in found if stored.value.expires_at > now for version in stored.value.versions}
 
-    async def _live(self, replica_id: str) -> Replica | None:
+    async def _read(self, replica_id: str) -> Replica | None:
         replica = self._recent.get(replica_id)
         if replica is None or replica.expires_at <= time.time():
             if (stored := await self._handle.get(_PARTITION, replica_id)) is None:
                 return None
             replica = self._recent[replica_id] = stored.value
-        return replica if replica.expires_at > time.time() else None
+        return replica
 
     async def _renew(self, handle: Handle[Replica]) -> None:
         replica = Replica(self._versions, time.time() + self._lease, self.draining)
         await handle.put(_PARTITION, self.id, replica, revision=ANY)
 
     async def _keep(self) -> None:
-        while not self._stopped.wait(self._lease / 4):
+        while not self._stopped.wait(self._interval):
             try:
                 async with self._storage.in_thread() as storage:
                     handle = storage.table(REPLICAS).of(Owner())
                     await self._forget_the_dead(handle)
                     while True:
                         await self._beat(handle)
-                        if await asyncio.to_thread(self._stopped.wait, self._lease / 4):
+                        if await asyncio.to_thread(self._stopped.wait, self._interval):
                             return
             except Exception as error:
                 logger.warning("The lease could not be renewed: %s", error)
 
     async def _beat(self, handle: Handle[Replica]) -> None:
-        stuck = time.monotonic() - self._loop_seen_at > self._stuck + self._lease / 4
+        stuck = time.monotonic() - self._loop_seen_at > self._stuck + self._interval
         self._loop.call_soon_threadsafe(self._see_loop)
         if stuck:
             logger.error("The event loop has been blocked for over %g s. Other replicas take its runs.", self._stuck)
             return
         sent_at = time.time()
         await self._renew(handle)
-        if self._is_late():
-            self._trust_others_at = time.time() + self._lease
+        if time.time() - self._renewals[-1] > self._lease:
             self._loop.call_soon_threadsafe(self._on_lapse)
-        self._renewed_at = sent_at
-
-    def _is_late(self) -> bool:
-        """Renewals are a quarter of a lease apart, so a delay that ended another's lease was at least this long."""
-        return time.time() - self._renewed_at > 0.75 * self._lease
+        self._renewals = (*self._renewals[1:], sent_at)
 
     def _see_loop(self) -> None:
         self._loop_seen_at = time.monotonic()

@@ -108,7 +108,7 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     not_before: float = 0.0
     secret_names: list[str] = []
     home: str = ""
-    """The replica that holds the run's secrets or its waiting client. Others leave the run to it while it lives."""
+    """The replica that holds the run's secrets or its waiting client."""
     is_streamed: bool = False
     """A client is reading the events, so any replica but the run's home has to store them."""
     keyed: bool = False
@@ -132,6 +132,11 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     last_checkpoint_id: str | None = None
     last_event: tuple[int, int] = (0, 0)
     """The epoch of the last attempt, and the number of its events."""
+
+    @property
+    def prefers_home(self) -> bool:
+        """Others leave the run to its home while that lives. A mere waiter is served as well from anywhere."""
+        return bool(self.home and (self.secret_names or self.is_streamed))
 
     @property
     def shown_status(self) -> Status:
