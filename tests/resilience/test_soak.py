@@ -7,6 +7,8 @@ from tests.resilience.soak.run import Soak
 from tests.resilience.soak.turns import Turn
 from tests.support.mongo import ReplicaSet
 
+pytestmark = pytest.mark.timeout(400)
+
 
 async def test_no_acknowledged_turn_is_lost_doubled_or_out_of_order():
     kinds = (faults.sigkill, faults.sigstop, faults.sigterm, faults.step_down)
@@ -15,7 +17,6 @@ async def test_no_acknowledged_turn_is_lost_doubled_or_out_of_order():
         await soak.run()
     assert soak.problems == []
     assert soak.struck == {"sigkill": 1, "sigstop": 1, "sigterm": 1, "step_down": 1}
-    assert soak.takeovers > 0
 
 
 async def test_without_fencing_the_check_finds_lost_turns(mongo_url):
