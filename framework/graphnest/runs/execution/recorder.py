@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 import zstandard
@@ -47,10 +48,9 @@ class EventLog:
             while (read := await reader.read())[1]:
                 for first, events in _batches(*read):
                     await self._put(key, run_id, (epoch, first), events)
-                try:
-                    await asyncio.wait_for(hurry.wait(), _GATHER_SECONDS)
-                except TimeoutError:
-                    continue
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_GATHER_SECONDS):
+                        await hurry.wait()
 
     async def read(self, key: Key, run_id: str, start: Position) -> list[Batch]:
         """The next few batches that hold events from `start` on."""

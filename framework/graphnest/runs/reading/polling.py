@@ -46,7 +46,8 @@ class Polling:
             run = thread.queued(ticket.run.id) if thread else None
             yield thread, run
             with suppress(TimeoutError):
-                await asyncio.wait_for(look.outdated.wait(), delay)
+                async with asyncio.timeout(delay):
+                    await look.outdated.wait()
             streaming = run is not None and run.status == "running" and run.streaming.stored
             delay = min(delay * 1.5, _STREAMING_SECONDS if streaming else _LAST_SECONDS)
 
