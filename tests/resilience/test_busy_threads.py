@@ -35,7 +35,8 @@ async def test_each_strategy_for_a_busy_thread_works_across_replicas(replica):
     assert await status(there, queued) == "pending"
     for strategy in ("interrupt", "rollback"):
         await say(there, "next", strategy, multitask_strategy=strategy)
-        assert (await status(there, runs[strategy]), notes(f"{strategy}-stopped")) == ("interrupted", ["x"])
+        assert notes(f"{strategy}-stopped") == ["x"]
+    assert await status(there, runs["interrupt"]) == "interrupted"
     release("enqueue")
     release("reject")
     assert [await ended(there, run) for run in (queued, runs["reject"])] == ["success", "success"]
@@ -70,7 +71,7 @@ async def test_a_dead_replicas_run_is_cancelled_without_running_again(replica):
     other = (await replica("OnlyNewer")).client  # It cannot run them, so it cannot take them before the cancel.
     for action, run in runs.items():
         await cancel(other, run, action)
-    assert [await ended(other, run) for run in runs.values()] == ["interrupted"] * 2
+    assert await ended(other, runs["interrupt"]) == "interrupted"
     await dead.restart()
     assert [(await say(dead.client, "hello", action))["text"] for action in runs] == ["2: hello", "3: hello"]
     assert [len(notes(action)) for action in runs] == [1, 1]

@@ -44,8 +44,8 @@ async def test_a_frozen_replica_that_wakes_after_a_takeover_changes_nothing(repl
 
 
 async def test_a_node_that_lasts_three_leases_runs_once_whether_it_awaits_or_blocks(replica):
-    replicas = [await replica("Obedient", lease_seconds=1.2) for _ in range(3)]
-    await asyncio.gather(say(replicas[0].client, "await 3.6", "a"), say(replicas[1].client, "block 3.6", "b"))
+    replicas = [await replica("Obedient", lease_seconds=2) for _ in range(3)]
+    await asyncio.gather(say(replicas[0].client, "await 6", "a"), say(replicas[1].client, "block 6", "b"))
     assert (notes("await"), notes("block")) == (["x"], ["x"])
 
 

@@ -26,6 +26,7 @@ _KEEP_ALIVE_SECONDS = 620
 """Longer than the idle limit of common proxies and client pools, so that they close a connection first."""
 _YOUNG_OBJECTS = 50_000
 _SPARE_THREADS = 32
+_CLOSING_SECONDS = 20
 _LEFTOVER_SECONDS = 2
 
 
@@ -105,6 +106,12 @@ async def _serve(application: Application, host: str | None, port: int | None) -
             _settle_garbage()
             logger.info("%s is ready at http://%s:%d", application.api.title, host, listener.getsockname()[1])
             await server.serve([listener])
+        asyncio.get_running_loop().call_later(_CLOSING_SECONDS, _exit_unclosed)
+
+
+def _exit_unclosed() -> None:
+    logger.error("The providers did not close within %d s. Exiting without them.", _CLOSING_SECONDS)
+    os._exit(1)
 
 
 def _make_room_for_sync_nodes(settings: RunSettings) -> None:
