@@ -1,7 +1,17 @@
 """The names that users import from `graphnest`."""
 
 from graphnest.app import GraphService, UniversalGraphModule, bootstrap, create_app
+from graphnest.approvals import Approval, ApprovalClient, RemoteApprovalClient
 from graphnest.auth import Authenticator, AuthRequest
+from graphnest.callbacks import (
+    Buttons,
+    CallbackContext,
+    CallbackPatch,
+    CallbackResult,
+    ClickResult,
+    callback,
+    with_callbacks,
+)
 from graphnest.checkpoints import CHECKPOINTER
 from graphnest.context import Caller, current_run
 from graphnest.di import (
@@ -20,33 +30,51 @@ from graphnest.di import (
 )
 from graphnest.errors import GraphnestError
 from graphnest.graphs import AbstractGraphBuilder, GraphSettings, ModelSettings
+from graphnest.memory import Memory
 from graphnest.models import AIConfig, ModelInitializer, StatelessRateLimiter
+from graphnest.reasoners import ReasonerContext, Reasoners, ToolCallConfig, ToolLoop, reasoner
 from graphnest.runs import Reply, SecretsProvider
 from graphnest.tools import McpRuntimeClient, ToolsNode, tool
+from graphnest.webhooks import Webhooks
 
 __all__ = [
     "CHECKPOINTER",
     "AIConfig",
     "AbstractGraphBuilder",
+    "Approval",
+    "ApprovalClient",
     "AuthRequest",
     "Authenticator",
+    "Buttons",
+    "CallbackContext",
+    "CallbackPatch",
+    "CallbackResult",
     "Caller",
+    "ClickResult",
     "DynamicModule",
     "GraphService",
     "GraphSettings",
     "GraphnestError",
     "Inject",
     "McpRuntimeClient",
+    "Memory",
     "ModelInitializer",
     "ModelSettings",
     "PerRun",
     "Provider",
+    "ReasonerContext",
+    "Reasoners",
+    "RemoteApprovalClient",
     "Reply",
     "SecretsProvider",
     "StatelessRateLimiter",
+    "ToolCallConfig",
+    "ToolLoop",
     "ToolsNode",
     "UniversalGraphModule",
+    "Webhooks",
     "bootstrap",
+    "callback",
     "controller",
     "create_app",
     "current_run",
@@ -57,5 +85,7 @@ __all__ = [
     "patch",
     "post",
     "put",
+    "reasoner",
     "tool",
+    "with_callbacks",
 ]

@@ -9,6 +9,7 @@ from fastapi.telemetry import TelemetryConfig
 from starlette.middleware.cors import CORSMiddleware
 
 from graphnest.auth import AuthSettings
+from graphnest.http.deferred import DeferredRoute
 from graphnest.http.insight.measuring import Measuring
 from graphnest.http.responses import handle_errors
 from graphnest.http.settings import HttpSettings
@@ -34,6 +35,8 @@ _TELEMETRY: TelemetryConfig = {
 
 class Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
+        routes = self.router.routes
+        routes[:] = [each.route if isinstance(each, DeferredRoute) else each for each in routes]
         document = super().openapi()
         document.setdefault("components", {})["securitySchemes"] = _SCHEMES
         return document

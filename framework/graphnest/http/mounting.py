@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, cast, get_type_hints
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.routing import APIRoute
@@ -12,6 +12,7 @@ from graphnest.auth import AuthRequest, Gatekeeper
 from graphnest.context import Caller
 from graphnest.di import Route
 from graphnest.errors import StartupError
+from graphnest.http.deferred import DeferredRoute
 from graphnest.http.responses import ErrorBody, respond
 
 CALLER = "graphnest.caller"
@@ -20,7 +21,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused."},
     "5XX": {"model": ErrorBody, "description": "The run, a model or the database failed."},
 }
-_SECURITY: list[dict[str, list[str]]] = [{"ApiKey": []}, {"Bearer": []}]
+SECURITY: list[dict[str, list[str]]] = [{"ApiKey": []}, {"Bearer": []}]
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -29,12 +30,18 @@ def mount(app: FastAPI, routes: Iterable[Route], gatekeeper: Gatekeeper) -> None
     """Routes with no parameter in their path come first, so that `/threads/search` is never a thread's id."""
     kinds = {True: _route_class(None), False: _route_class(gatekeeper)}
     for route in sorted(routes, key=lambda each: "{" in each.path):
-        options = {"name": route.handler.__name__, **route.options}
-        options["responses"] = {**_ERRORS, **options.get("responses", {})}
-        options["openapi_extra"] = {"security": [] if route.public else _SECURITY, **options.get("openapi_extra", {})}
-        app.router.add_api_route(
-            route.path, _endpoint(route), methods=[route.method], route_class_override=kinds[route.public], **options
-        )
+        build = functools.partial(_built, app, route, kinds[route.public])
+        # A mistake in a user's route has to stop the start; the framework's own are covered by its tests.
+        is_ours = route.handler.__module__.startswith("graphnest.")
+        app.router.routes.append(DeferredRoute(route.path, build) if is_ours else build())
+
+
+def _built(app: FastAPI, route: Route, kind: type[APIRoute]) -> APIRoute:
+    options = {"name": route.handler.__name__, **route.options}
+    options["responses"] = {**_ERRORS, **options.get("responses", {})}
+    options["openapi_extra"] = {"security": [] if route.public else SECURITY, **options.get("openapi_extra", {})}
+    app.router.add_api_route(route.path, _endpoint(route), methods=[route.method], route_class_override=kind, **options)
+    return cast(APIRoute, app.router.routes.pop())
 
 
 def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:
@@ -47,7 +54,7 @@ def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:
             async def guarded(request: Request) -> Response:
                 try:
                     if gatekeeper:
-                        request.scope[CALLER] = await gatekeeper.identify(_credentials(request))
+                        request.scope[CALLER] = await gatekeeper.identify(credentials_of(request))
                     return await handle(request)
                 except Exception as error:
                     return await respond(request, error)
@@ -57,7 +64,7 @@ def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:
     return Guarded
 
 
-def _credentials(request: Request) -> AuthRequest:
+def credentials_of(request: Request) -> AuthRequest:
     headers: dict[str, str] = {}
     for raw_name, raw_value in request.scope["headers"]:
         name, value = raw_name.decode("latin-1"), raw_value.decode(errors="surrogateescape")
@@ -86,3 +93,6 @@ def _endpoint(route: Route) -> Callable[..., Any]:
     returns = hints.get("return", inspect.Signature.empty)
     endpoint.__signature__ = inspect.Signature(parameters, return_annotation=None if returns is type(None) else returns)  # type: ignore[attr-defined]
     return endpoint
+
+
+_SECURITY, _credentials = SECURITY, credentials_of

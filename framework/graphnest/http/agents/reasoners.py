@@ -61,6 +61,6 @@ class ReasonersController:
         asked = self._reasoners.request(caller, name, body.input, idempotency_key=idempotency_key, **body.options())
         ticket = await self._reasoners.submit(caller, asked)
         if body.stream:
-            return self._turns._response(caller, ticket, start, cancel=cancel)
+            return self._turns.response(caller, ticket, start, cancel=cancel)
         outcome = await (wait_or_cancel(runs, ticket, request) if cancel else runs.wait(ticket))
         return Json(await runs.reply(caller, ticket.key, outcome), headers={"Content-Location": run_path(ticket)})

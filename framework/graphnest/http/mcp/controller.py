@@ -16,7 +16,7 @@ from graphnest.discovery.transport import CALL
 from graphnest.errors import GraphnestError
 from graphnest.http.mcp.messages import INVALID_REQUEST, SERVER_ERROR, RpcError, RpcRequest, parse
 from graphnest.http.mcp.methods import McpMethods
-from graphnest.http.mounting import _SECURITY, CALLER, _credentials
+from graphnest.http.mounting import CALLER, SECURITY, credentials_of
 from graphnest.http.responses import Json, as_error, error_body, error_headers
 from graphnest.http.sse import disconnected
 
@@ -30,7 +30,7 @@ _DOCUMENT: dict[str, Any] = {
         202: {"description": "A notification was taken."},
     },
     "openapi_extra": {
-        "security": _SECURITY,
+        "security": SECURITY,
         "requestBody": {"required": True, "content": {"application/json": {"schema": RpcRequest.model_json_schema()}}},
     },
 }
@@ -63,7 +63,7 @@ class McpController:
         return Json({"jsonrpc": "2.0", "id": message.id, "result": result})
 
     async def _identify(self, request: Request) -> tuple[Caller, Hop | None]:
-        credentials = _credentials(request)
+        credentials = credentials_of(request)
         token = credentials.bearer or ""
         hop = await self._hops.verify(token) if token.startswith(PREFIX) else None
         caller = request.scope[CALLER] = hop.caller if hop else await self._gatekeeper.identify(credentials)

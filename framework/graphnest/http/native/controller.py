@@ -50,15 +50,15 @@ class TurnsController:
         start, request = position_after(last_event_id), body.request(idempotency_key)
         request.stream_modes, request.stream_subgraphs = TOKEN_MODES, True
         ticket = await self._runs.submit(caller, request, attached=True)
-        return self._response(caller, ticket, start, cancel=body.on_disconnect == "cancel")
+        return self.response(caller, ticket, start, cancel=body.on_disconnect == "cancel")
 
     @get("/stream", **_STREAM)
     async def rejoin(self, thread_id: str, run_id: str, caller: Caller, last_event_id: LastEventId = None) -> Response:
         """Rejoin a stream, through any replica. The `Location` header of `POST /stream` gives this address."""
         start = position_after(last_event_id)
-        return self._response(caller, await self._runs.join(Key(caller.owner, thread_id), run_id), start, cancel=False)
+        return self.response(caller, await self._runs.join(Key(caller.owner, thread_id), run_id), start, cancel=False)
 
-    def _response(self, caller: Caller, ticket: Ticket, start: tuple[int, int], *, cancel: bool) -> Response:
+    def response(self, caller: Caller, ticket: Ticket, start: tuple[int, int], *, cancel: bool) -> Response:
         query = urlencode({"thread_id": ticket.key.thread_id, "run_id": ticket.run.id})
         headers = {"Content-Location": run_path(ticket), "Location": f"/stream?{query}"}
         on_disconnect = partial(cancel_if_going, self._runs, ticket) if cancel else None

@@ -1,0 +1,42 @@
+"""A route that is built on first use. Building all of the framework's would take a quarter of the start."""
+
+from collections.abc import Callable
+from functools import cached_property
+from re import Pattern
+
+from fastapi.routing import APIRoute
+from starlette._utils import get_route_path
+from starlette.datastructures import URLPath
+from starlette.routing import BaseRoute, Match, NoMatchFound, compile_path
+from starlette.types import Receive, Scope, Send
+
+
+class DeferredRoute(BaseRoute):
+    def __init__(self, path: str, build: Callable[[], APIRoute]) -> None:
+        self.path = path
+        self._prefix = path.partition("{")[0]
+        self._build = build
+
+    @cached_property
+    def route(self) -> APIRoute:
+        return self._build()
+
+    @property
+    def path_format(self) -> str:
+        """FastAPI names a request's span by this."""
+        return self.route.path_format
+
+    @cached_property
+    def _pattern(self) -> Pattern[str]:
+        return compile_path(self.path)[0]
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        if self._prefix not in scope["path"] or not self._pattern.match(get_route_path(scope)):
+            return Match.NONE, {}
+        return self.route.matches(scope)
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.route.handle(scope, receive, send)
+
+    def url_path_for(self, name: str, /, **path_params: object) -> URLPath:
+        raise NoMatchFound(name, path_params)
