@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import signal
 import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -22,7 +23,7 @@ from msgspec import msgpack
 from pydantic import BaseModel, SecretStr
 from pymongo import MongoClient
 
-from graphnest.app.importing import copying
+from graphnest.app.importing import StockStore, copying
 from graphnest.app.importing.values import StockValues
 from graphnest.checkpoints import Unloadable
 from graphnest.context import Owner
@@ -168,6 +169,30 @@ async def test_each_thread_that_is_left_out_is_reported_and_a_second_run_goes_on
     assert "1 already imported, 2 failed, 1 imported." in (await importing("--user-key", "user_id")).output
     await talk(stock, "good", "more", user="bob")
     assert "'good': It has changed in the source" in (await importing("--user-key", "user_id")).output
+
+
+def test_ctrl_c_in_the_middle_of_a_thread_loses_nothing(graphnest, stock, shop, mongo_url, monkeypatch):
+    for thread_id in ("first", "second"):
+        before = asyncio.run(talk(stock, thread_id, "hi"))
+    command, steps = ("import", "shop:root", "--from", mongo_url, "--tenant", "acme", "--user", "ada"), StockStore.steps
+
+    async def interrupted(store, thread_id):
+        async for step in steps(store, thread_id):
+            yield step
+            if thread_id == "second":
+                signal.raise_signal(signal.SIGINT)
+                await asyncio.sleep(60)
+
+    async def imported():
+        async with serving(shop) as app:
+            return await history(app, "second")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StockStore, "steps", interrupted)
+        assert "Stopped. Threads: 1 imported." in graphnest(*command).output
+
+    assert "Threads: 1 already imported, 1 imported." in graphnest(*command).output
+    assert facts(asyncio.run(imported())) == facts(before)
 
 
 async def test_a_thread_that_waits_in_an_unknown_node_is_not_imported_as_idle(stock, shop, importing):

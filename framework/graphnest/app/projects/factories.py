@@ -45,7 +45,7 @@ class ProjectBuilder(AbstractGraphBuilder):
 
     def __init__(self, service: ServiceInfo, store: BaseStore) -> None:
         self._name, self._store = service.name, store
-        store.ttl_config = self.store_ttl
+        store.ttl_config = self.store_ttl  # type: ignore[misc]  # The service's store has no slots.
         runtime: Any = _ReadRuntime(access_context="assistants.read", store=store)
         self._start = _Call({"graph_id": self._name}, runtime, contextvars.copy_context())
         self._holders: set[asyncio.Task[None]] = set()

@@ -24,9 +24,9 @@ def project_module(path: Path, graph: str) -> Loaded:
     for name, value in _env(base, project.env).items():
         os.environ.setdefault(name, value)
     overrides = catalog_overrides(project.store.index.embed) if project.store.index else []
-    for name, value in _settings(project).items():
-        if value and Environment().get(name) is None:
-            os.environ[name] = value
+    for name, setting in _settings(project).items():
+        if setting and Environment().get(name) is None:
+            os.environ[name] = setting
     builder = _builder(project.spec(graph), base, project.store.ttl)
     root = UniversalGraphModule.for_root(name=graph, builders=[builder])
     return Loaded(module(imports=[root])(type("LangGraphProject", (), {})), tuple(overrides))
