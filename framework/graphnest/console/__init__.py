@@ -1,1 +1,1 @@
-"""Console."""
+"""`/console`: static files that use the service's public API from the browser."""
