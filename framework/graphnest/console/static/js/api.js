@@ -19,7 +19,8 @@ export const post = async (address, json = {}, options) => body(await request(ad
 /** The response, if it is a success. Anything else is thrown as an `ApiError`. */
 export async function request(address, { query = {}, json, signal, headers, ...identity } = {}) {
   const url = new URL(address, ROOT);
-  for (const [name, value] of Object.entries(query)) if (value != null && value !== "") url.searchParams.set(name, value);
+  for (const [name, value] of Object.entries(query))
+    if (value != null && value !== "") url.searchParams.set(name, value);
   const response = await fetch(url, {
     method: json ? "POST" : "GET",
     body: json && JSON.stringify(json),
@@ -31,7 +32,8 @@ export async function request(address, { query = {}, json, signal, headers, ...i
   });
   if (response.ok) return response;
   const error = await refusal(response);
-  if (error.status === 401 && !identity.credential) dispatchEvent(new CustomEvent("unauthenticated", { detail: error }));
+  if (error.status === 401 && !identity.credential)
+    dispatchEvent(new CustomEvent("unauthenticated", { detail: error }));
   throw error;
 }
 

@@ -3,7 +3,8 @@
 /** `h("a.button.primary", {href, onclick}, "Open")`. The attributes are optional; null and false are left out. */
 export const h = (tag, ...rest) => build((name) => document.createElement(name), tag, rest);
 
-export const svg = (tag, ...rest) => build((name) => document.createElementNS("http://www.w3.org/2000/svg", name), tag, rest);
+export const svg = (tag, ...rest) =>
+  build((name) => document.createElementNS("http://www.w3.org/2000/svg", name), tag, rest);
 
 /** Replaces the element's children. */
 export function fill(element, ...children) {
@@ -26,6 +27,7 @@ function assign(element, key, value) {
   if (value == null || value === false) return;
   if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
   // The policy forbids `style` attributes, but not the CSS object model.
-  else if (key === "vars") for (const [name, each] of Object.entries(value)) element.style.setProperty(`--${name}`, each);
+  else if (key === "vars")
+    for (const [name, each] of Object.entries(value)) element.style.setProperty(`--${name}`, each);
   else element.setAttribute(key, value === true ? "" : value);
 }

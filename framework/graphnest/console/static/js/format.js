@@ -1,7 +1,11 @@
 // Numbers and times, as people read them. What is unknown is a dash.
 
 const NONE = "–";
-const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+];
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 
 export const count = (number) => (number == null ? NONE : number.toLocaleString("en"));

@@ -5,11 +5,20 @@ import { icon } from "../ui/icons.js";
 import { problem } from "../ui/states.js";
 import { attachment } from "./messages.js";
 
-const WHY_NOT = { used: "Done", running: "Running", expired: "Expired", unknown: "Outcome unknown", disabled: "Closed" };
+const WHY_NOT = {
+  used: "Done",
+  running: "Running",
+  expired: "Expired",
+  unknown: "Outcome unknown",
+  disabled: "Closed",
+};
 
 export function buttonPanel(panel, conversation) {
   const result = conversation.clicks.get(panel.id);
-  const row = h("div.row", panel.buttons.map((button) => one(button, () => click(button))));
+  const row = h(
+    "div.row",
+    panel.buttons.map((button) => one(button, () => click(button))),
+  );
   const click = (button) => {
     for (const each of row.children) each.disabled = true;
     conversation.click(panel, button);

@@ -11,7 +11,12 @@ export function composer({ send, stop }) {
   const text = h("textarea", { rows: 1, "aria-label": "Message", placeholder: "Send a message", onkeydown });
   const asJson = h("input", { type: "checkbox" });
   const sendButton = h("button.primary", icon("send"), "Send");
-  const stopButton = h("button", { type: "button", hidden: true, onclick: attempting(errors, stop) }, icon("stop"), "Stop");
+  const stopButton = h(
+    "button",
+    { type: "button", hidden: true, onclick: attempting(errors, stop) },
+    icon("stop"),
+    "Stop",
+  );
   const hint = h("small", "Enter sends, Shift+Enter adds a line");
   const controls = h("div.row", h("label.check", asJson, "JSON input"), hint, stopButton, sendButton);
   const form = h("form.composer", { onsubmit: attempting(errors, submit) }, errors, h("div.box", text, controls));

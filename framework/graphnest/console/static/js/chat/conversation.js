@@ -36,7 +36,9 @@ export class Conversation {
   /** An approval is an interrupt too, but only a decision answers it. */
   get interrupts() {
     const guarded = new Set(this.approvals.map((each) => each.id));
-    return Object.values(this.thread?.interrupts ?? {}).flat().filter((each) => !guarded.has(each.id));
+    return Object.values(this.thread?.interrupts ?? {})
+      .flat()
+      .filter((each) => !guarded.has(each.id));
   }
 
   async open() {
@@ -67,7 +69,9 @@ export class Conversation {
   }
 
   async click(panel, button) {
-    const result = await post("callback", { token: button.token, platform: "console" }).catch((error) => ({ error: error.message }));
+    const result = await post("callback", { token: button.token, platform: "console" }).catch((error) => ({
+      error: error.message,
+    }));
     this.clicks.set(panel.id, result);
     await this.refresh();
   }
@@ -97,7 +101,12 @@ export class Conversation {
       get("approvals", { thread_id, limit: 100 }, options),
       ...runs.filter((run) => !isGoing(run) && !this.outcomes.has(run.run_id)).map((run) => this.#recall(run)),
     ]);
-    Object.assign(this, { thread, runs, panels: buttons.messages.toReversed(), approvals: inbox.approvals.toReversed() });
+    Object.assign(this, {
+      thread,
+      runs,
+      panels: buttons.messages.toReversed(),
+      approvals: inbox.approvals.toReversed(),
+    });
   }
 
   async #recall(run) {

@@ -3,9 +3,12 @@
 import { get, path } from "../api.js";
 import { h } from "../dom.js";
 import { drawing } from "../graph/drawing.js";
-import { load } from "../ui/states.js";
+import { empty, load } from "../ui/states.js";
 
-const TERMINALS = new Map([["__start__", "start"], ["__end__", "end"]]);
+const TERMINALS = new Map([
+  ["__start__", "start"],
+  ["__end__", "end"],
+]);
 const LEGEND = { running: "Running", done: "Ran", waiting: "Waiting", failed: "Failed" };
 
 export class GraphPanel {
@@ -15,13 +18,26 @@ export class GraphPanel {
   /** Node names by task id: a node can run as several tasks at once. */
   #running = new Map();
   #hasTasks = false;
-  element = h("div.graph-panel", this.#slot, h("ul.legend", Object.entries(LEGEND).map(([state, name]) => h("li", { "data-state": state }, name))));
+  element = h(
+    "div.graph-panel",
+    this.#slot,
+    h(
+      "ul.legend",
+      Object.entries(LEGEND).map(([state, name]) => h("li", { "data-state": state }, name)),
+    ),
+  );
 
   show(service, version) {
-    const query = version === service.default ? {} : { version };
     load(this.#slot, async () => {
-      const { nodes, edges } = await get(path`assistants/${service.name}/graph`, query);
-      const drawn = drawing({ title: `The graph of version ${version}`, nodes: nodes.map(node), edges: edges.map(edge) });
+      if (version !== service.default) {
+        return empty("modules", `No drawing of ${version}`, `The API draws the default version, ${service.default}.`);
+      }
+      const { nodes, edges } = await get(path`assistants/${service.name}/graph`);
+      const drawn = drawing({
+        title: `The graph of version ${version}`,
+        nodes: nodes.map(node),
+        edges: edges.map(edge),
+      });
       this.#shapes = drawn.shapes;
       this.#paint();
       return drawn.element;
@@ -59,10 +75,21 @@ export class GraphPanel {
   #paint() {
     if (this.#hasTasks) this.#running.delete(null);
     const running = new Set(this.#running.values());
-    for (const [id, shape] of this.#shapes) shape.dataset.state = running.has(id) ? "running" : (this.#states.get(id) ?? "");
+    for (const [id, shape] of this.#shapes)
+      shape.dataset.state = running.has(id) ? "running" : (this.#states.get(id) ?? "");
   }
 }
 
-const node = ({ id }) => ({ id, label: TERMINALS.get(id), kind: TERMINALS.has(id) && "terminal", isLast: id === "__end__" });
+const node = ({ id }) => ({
+  id,
+  label: TERMINALS.get(id),
+  kind: TERMINALS.has(id) && "terminal",
+  isLast: id === "__end__",
+});
 
-const edge = ({ source, target, conditional, data }) => ({ source, target, dashed: conditional, label: data && !TERMINALS.has(data) && String(data) });
+const edge = ({ source, target, conditional, data }) => ({
+  source,
+  target,
+  dashed: conditional,
+  label: data && !TERMINALS.has(data) && String(data),
+});

@@ -13,12 +13,21 @@ export class Inspector {
 
   constructor(service) {
     this.service = service;
-    const options = service.versions.toReversed().map(({ version, retired }) => h("option", { value: version, disabled: retired }, version));
-    const automatic = service.versions.some((each) => each.weight != null) ? "By weight" : `Default (${service.default})`;
+    const options = service.versions
+      .toReversed()
+      .map(({ version, retired }) => h("option", { value: version, disabled: retired }, version));
+    const automatic = service.versions.some((each) => each.weight != null)
+      ? "By weight"
+      : `Default (${service.default})`;
     const onchange = () => this.#show(this.picker.value || service.default);
     this.picker = h("select", { "aria-label": "Version", onchange }, h("option", { value: "" }, automatic), options);
     const panels = { Graph: this.graph.element, Settings: this.#settings };
-    this.element = h("aside.inspector", { "aria-label": "Graph and settings" }, h("header.bar", switcher(panels)), Object.values(panels));
+    this.element = h(
+      "aside.inspector",
+      { "aria-label": "Graph and settings" },
+      h("header.bar", switcher(panels)),
+      Object.values(panels),
+    );
   }
 
   /** A thread keeps its version, so the picker then only shows it. */
@@ -40,7 +49,10 @@ export class Inspector {
     this.graph.show(this.service, version);
     const schema = this.service.versions.find((each) => each.version === version)?.settings_schema;
     this.#form = schema && settingsForm(schema);
-    fill(this.#settings, this.#form?.element ?? empty("versions", "No settings to show", "This replica does not have that version."));
+    fill(
+      this.#settings,
+      this.#form?.element ?? empty("versions", "No settings to show", "This replica does not have that version."),
+    );
   }
 }
 

@@ -9,7 +9,9 @@ export function interruptCard({ id, value, response_schema: schema }, resume) {
   const text = h("textarea", { rows: 2, required: true });
   const asJson = h("input", { type: "checkbox", checked: Boolean(schema) && schema.type !== "string" });
   const errors = h("div");
-  const onsubmit = attempting(errors, () => resume({ [id]: asJson.checked ? parseJson(text.value, "The answer") : text.value }));
+  const onsubmit = attempting(errors, () =>
+    resume({ [id]: asJson.checked ? parseJson(text.value, "The answer") : text.value }),
+  );
   return h(
     "form.card.interrupt",
     { onsubmit },

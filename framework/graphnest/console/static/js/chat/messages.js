@@ -22,8 +22,11 @@ export function textOf(content) {
 
 /** The images and files among a message's content blocks. */
 export function mediaOf(content) {
-  const blocks = Array.isArray(content) ? content.filter((block) => /^(image|image_url|file|audio|video)$/.test(block?.type)) : [];
-  const source = (block) => block.image_url?.url ?? block.url ?? (block.base64 ? `data:${block.mime_type};base64,${block.base64}` : block);
+  const blocks = Array.isArray(content)
+    ? content.filter((block) => /^(image|image_url|file|audio|video)$/.test(block?.type))
+    : [];
+  const source = (block) =>
+    block.image_url?.url ?? block.url ?? (block.base64 ? `data:${block.mime_type};base64,${block.base64}` : block);
   return blocks.map((block) => attachment({ type: block.type, value: source(block) }));
 }
 
@@ -31,21 +34,33 @@ export const userMessage = (text) => h("div.message.human", h("span.unseen", "Yo
 
 export const answer = (text) => h("div.message.ai", markdown(text));
 
-export const aside = (name, text) => disclosure("details.chip", [icon("note"), h("strong", words(name))], () => jsonView(text));
+export const aside = (name, text) =>
+  disclosure("details.chip", [icon("note"), h("strong", words(name))], () => jsonView(text));
 
 export const note = ({ message, tags = [] }) => h("p.note", icon("note"), h("span", message), tags.map(tag));
 
 export function toolCall({ name, args, status, result }) {
-  const summary = [icon("tool"), h("strong", name), h("span.preview", shorten(JSON.stringify(args ?? {}), 120)), badge(status)];
+  const summary = [
+    icon("tool"),
+    h("strong", name),
+    h("span.preview", shorten(JSON.stringify(args ?? {}), 120)),
+    badge(status),
+  ];
   const outcome = () => result !== undefined && [h("h4", "Result"), jsonView(structured(textOf(result)) || result)];
-  return disclosure("details.chip.tool", summary, () => h("div", h("h4", "Arguments"), jsonView(args ?? {}), outcome()));
+  return disclosure("details.chip.tool", summary, () =>
+    h("div", h("h4", "Arguments"), jsonView(args ?? {}), outcome()),
+  );
 }
 
 /** An image shows only if it is inline. One on the web is a link, as loading it would tell its host. */
 export function attachment({ type, value }) {
   const address = typeof value === "string" ? value : String(value?.url ?? "");
   if (INLINE_IMAGE.test(address)) return h("img.attachment", { src: address, alt: `Attached ${type}` });
-  const preview = String(typeof value === "string" ? value : (value?.title ?? value?.name ?? value?.source ?? JSON.stringify(value)));
+  const preview = String(
+    typeof value === "string" ? value : (value?.title ?? value?.name ?? value?.source ?? JSON.stringify(value)),
+  );
   const summary = [icon("attachment"), h("strong", words(String(type))), h("span.preview", shorten(preview, 120))];
-  return disclosure("details.chip.attachment", summary, () => h("div", /^https?:/.test(address) && h("p", outsideLink(address)), jsonView(value)));
+  return disclosure("details.chip.attachment", summary, () =>
+    h("div", /^https?:/.test(address) && h("p", outsideLink(address)), jsonView(value)),
+  );
 }

@@ -25,7 +25,10 @@ function resolved(schema, root) {
 }
 
 function section(schema, root, depth) {
-  const parts = Object.entries(schema.properties ?? {}).map(([name, each]) => [name, part(name, resolved(each, root), root, depth)]);
+  const parts = Object.entries(schema.properties ?? {}).map(([name, each]) => [
+    name,
+    part(name, resolved(each, root), root, depth),
+  ]);
   const read = () => {
     const given = parts.map(([name, each]) => [name, each.read()]).filter(([, value]) => value !== undefined);
     return given.length ? Object.fromEntries(given) : undefined;
@@ -44,7 +47,10 @@ function part(name, schema, root, depth) {
     if (!control.checkValidity()) throw new Error(`The setting \`${name}\`: ${control.validationMessage}`);
     return control.value.trim() ? parse(control.value, `The setting \`${name}\``) : undefined;
   };
-  return { element: field(label, control, [schema.description, hint, defaultOf(schema)].filter(Boolean).join(" ")), read };
+  return {
+    element: field(label, control, [schema.description, hint, defaultOf(schema)].filter(Boolean).join(" ")),
+    read,
+  };
 }
 
 function editor(name, schema) {
@@ -60,10 +66,19 @@ function editor(name, schema) {
   }
   if (schema.type === "string") {
     const isLong = /prompt|instruction|template/.test(name);
-    return { control: h(isLong ? "textarea" : "input", { placeholder, rows: isLong && 4, maxlength: schema.maxLength }), parse: String };
+    return {
+      control: h(isLong ? "textarea" : "input", { placeholder, rows: isLong && 4, maxlength: schema.maxLength }),
+      parse: String,
+    };
   }
   if (schema.type === "array" && schema.items?.type === "string") {
-    const parse = (text) => (text.trim() === "[]" ? [] : text.split("\n").map((line) => line.trim()).filter(Boolean));
+    const parse = (text) =>
+      text.trim() === "[]"
+        ? []
+        : text
+            .split("\n")
+            .map((line) => line.trim())
+            .filter(Boolean);
     return { control: h("textarea.mono", { placeholder, rows: 2 }), parse, hint: "One a line, or [] for none." };
   }
   return { control: h("textarea.mono", { placeholder, rows: 2 }), parse: parseJson, hint: "JSON." };

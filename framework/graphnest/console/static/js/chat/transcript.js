@@ -20,7 +20,10 @@ export function transcript(conversation, resume) {
   const results = new Map(messages.filter((each) => roleOf(each) === "tool").map((each) => [each.tool_call_id, each]));
   const additions = (id) => {
     const [replies, own] = [repliesAt.get(id) ?? [], panelsAt.get(id) ?? []];
-    const buttons = own.map((panel) => [id === null && panel.patch?.text && answer(panel.patch.text), buttonPanel(panel, conversation)]);
+    const buttons = own.map((panel) => [
+      id === null && panel.patch?.text && answer(panel.patch.text),
+      buttonPanel(panel, conversation),
+    ]);
     return [replies.map(extras), buttons, replies.map(footer)];
   };
   const shown = (message) => {
@@ -31,13 +34,19 @@ export function transcript(conversation, resume) {
     messages.map(shown),
     additions(null),
     ending(outcomes.get(conversation.runs[0]?.run_id)),
-    approvals.filter((each) => each.status === "pending").map((each) => approvalCard(each, () => conversation.refresh())),
+    approvals
+      .filter((each) => each.status === "pending")
+      .map((each) => approvalCard(each, () => conversation.refresh())),
     thread?.status === "interrupted" && interrupts.map((each) => interruptCard(each, resume)),
   ];
 }
 
 /** Run ids sort by time. */
-const replied = (outcomes) => [...outcomes.keys()].sort().map((id) => outcomes.get(id)).filter((each) => each.reply);
+const replied = (outcomes) =>
+  [...outcomes.keys()]
+    .sort()
+    .map((id) => outcomes.get(id))
+    .filter((each) => each.reply);
 
 function stored(message, patch, results, thread) {
   const role = roleOf(message);
@@ -51,17 +60,27 @@ function stored(message, patch, results, thread) {
     const result = results.get(call.id);
     return toolCall({ ...call, status: result ? (result.status ?? "success") : unanswered, result: result?.content });
   });
-  return [text && answer(text), message.response_metadata?.partial && badge("partial", "Partial answer"), mediaOf(message.content), calls];
+  return [
+    text && answer(text),
+    message.response_metadata?.partial && badge("partial", "Partial answer"),
+    mediaOf(message.content),
+    calls,
+  ];
 }
 
 function extras({ reply, notes }) {
   const hasOutput = reply.output != null && (typeof reply.output !== "object" || Object.keys(reply.output).length > 0);
-  const output = hasOutput && reply.status === "success" && (reply.text ? aside("output", reply.output) : jsonView(reply.output));
+  const output =
+    hasOutput && reply.status === "success" && (reply.text ? aside("output", reply.output) : jsonView(reply.output));
   return [notes.map(note), output, reply.attachments.map(attachment)];
 }
 
 function footer({ reply: { usage, version, thread_id, run_id } }) {
-  const facts = [`v${version}`, usage.total_tokens && plural(usage.total_tokens, "token"), usage.cost != null && cost(usage.cost)];
+  const facts = [
+    `v${version}`,
+    usage.total_tokens && plural(usage.total_tokens, "token"),
+    usage.cost != null && cost(usage.cost),
+  ];
   const timeline = h("a", { href: link("threads", { thread: thread_id, run: run_id }) }, "Timeline");
   return h("p.footer", `${facts.filter(Boolean).join(" · ")} · `, timeline);
 }

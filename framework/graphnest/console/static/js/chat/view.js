@@ -31,11 +31,19 @@ class Chat {
     this.conversation = new Conversation(service.name, threadId, this, signal);
     this.inspector = new Inspector(service);
     this.composer = composer({ send: (text, input) => this.#send(text, input), stop: () => this.conversation.stop() });
-    this.welcome = empty("chat", `Talk to ${service.name}`, "Send a message. The answer streams here, and the graph lights up as it runs.");
+    this.welcome = empty(
+      "chat",
+      `Talk to ${service.name}`,
+      "Send a message. The answer streams here, and the graph lights up as it runs.",
+    );
     this.log = following(h("div.messages", this.#stored, this.#live.element), signal);
     const fresh = h("button", { onclick: () => go("chat") }, icon("plus"), "New chat");
     const bar = h("header.bar", this.#title, this.inspector.picker, fresh);
-    this.element = h("div.chat", h("section.conversation", bar, this.log.element, this.composer.element), this.inspector.element);
+    this.element = h(
+      "div.chat",
+      h("section.conversation", bar, this.log.element, this.composer.element),
+      this.inspector.element,
+    );
   }
 
   changed() {

@@ -13,14 +13,25 @@ const CHARACTER_WIDTH = 7.6;
  */
 export function drawing({ title, nodes, edges, sideways, onselect }) {
   const ids = new Set(nodes.map((node) => node.id));
-  const placed = layout(nodes.map(sized), edges.filter((edge) => ids.has(edge.source) && ids.has(edge.target)), { sideways });
+  const placed = layout(
+    nodes.map(sized),
+    edges.filter((edge) => ids.has(edge.source) && ids.has(edge.target)),
+    { sideways },
+  );
   const arrow = `arrow-${Math.random().toString(36).slice(2)}`;
   const shapes = new Map(placed.nodes.map((node) => [node.id, shape(node, onselect)]));
   const picture = svg(
     "svg.graph",
-    { viewBox: `0 0 ${placed.width} ${placed.height}`, role: "group", "aria-label": title, vars: { width: `${placed.width}px` } },
+    {
+      viewBox: `0 0 ${placed.width} ${placed.height}`,
+      role: "group",
+      "aria-label": title,
+      vars: { width: `${placed.width}px` },
+    },
     svg("defs", arrowhead(arrow)),
-    placed.edges.map((edge) => svg("path.edge", { d: edge.path, class: edge.dashed && "dashed", "marker-end": `url(#${arrow})` })),
+    placed.edges.map((edge) =>
+      svg("path.edge", { d: edge.path, class: edge.dashed && "dashed", "marker-end": `url(#${arrow})` }),
+    ),
     placed.edges.map(({ label, labelAt: [x, y] }) => label && svg("text.edge-label", { x, y }, shorten(label, 18))),
     [...shapes.values()],
   );
@@ -34,7 +45,16 @@ function sized(node) {
 }
 
 function arrowhead(id) {
-  const box = { id, viewBox: "0 0 8 8", refX: 7.5, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse", orient: "auto" };
+  const box = {
+    id,
+    viewBox: "0 0 8 8",
+    refX: 7.5,
+    refY: 4,
+    markerWidth: 8,
+    markerHeight: 8,
+    markerUnits: "userSpaceOnUse",
+    orient: "auto",
+  };
   return svg("marker", box, svg("path", { d: "M0 0.5L8 4L0 7.5z" }));
 }
 
@@ -46,7 +66,12 @@ function shape({ id, label = id, text, kind, width, height, centre }, onselect) 
   };
   return svg(
     "g.node",
-    { class: kind, "data-node": id, transform: `translate(${centre})`, ...(onselect && { role: "button", tabindex: 0, onclick: select, onkeydown: select }) },
+    {
+      class: kind,
+      "data-node": id,
+      transform: `translate(${centre})`,
+      ...(onselect && { role: "button", tabindex: 0, onclick: select, onkeydown: select }),
+    },
     text !== label && svg("title", label),
     svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: kind === "terminal" ? height / 2 : 9 }),
     svg("text", text),

@@ -44,7 +44,11 @@ function rank(ordered) {
 function route({ from, to, isBack }, place) {
   if (from === to) return [from];
   const [upper, lower] = isBack ? [to, from] : [from, to];
-  const passed = Array.from({ length: lower.rank - upper.rank - 1 }, (_, at) => ({ rank: upper.rank + at + 1, above: [], below: [] }));
+  const passed = Array.from({ length: lower.rank - upper.rank - 1 }, (_, at) => ({
+    rank: upper.rank + at + 1,
+    above: [],
+    below: [],
+  }));
   passed.forEach(place);
   const chain = [upper, ...passed, lower];
   chain.slice(1).forEach((vertex, at) => {

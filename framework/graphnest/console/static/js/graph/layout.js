@@ -21,8 +21,13 @@ export function layout(nodes, edges, { sideways = false } = {}) {
   return {
     width,
     height,
-    nodes: vertices.filter((vertex) => vertex.node).map(({ node, across, along }) => ({ ...node, centre: point(across, along) })),
-    edges: links.map((link) => ({ ...link.edge, ...(link.from === link.to ? loop(link.from, point) : curve(link, point)) })),
+    nodes: vertices
+      .filter((vertex) => vertex.node)
+      .map(({ node, across, along }) => ({ ...node, centre: point(across, along) })),
+    edges: links.map((link) => ({
+      ...link.edge,
+      ...(link.from === link.to ? loop(link.from, point) : curve(link, point)),
+    })),
   };
 }
 
@@ -37,8 +42,19 @@ function stack(layers, gap) {
 }
 
 function spread(layers, gap) {
-  for (const layer of layers) pack(layer, layer.map(() => 0), gap);
-  sweep(layers, (layer, side) => pack(layer, layer.map((v) => mean(v[side].map((each) => each.across)) ?? v.across), gap));
+  for (const layer of layers)
+    pack(
+      layer,
+      layer.map(() => 0),
+      gap,
+    );
+  sweep(layers, (layer, side) =>
+    pack(
+      layer,
+      layer.map((v) => mean(v[side].map((each) => each.across)) ?? v.across),
+      gap,
+    ),
+  );
   const vertices = layers.flat();
   const least = vertices.reduce((found, v) => Math.min(found, v.across - v.room / 2), Infinity);
   for (const vertex of vertices) vertex.across += MARGIN - least;
@@ -67,7 +83,10 @@ const shift = (block) => block.sum / block.members.length;
 /** Edges that share a node's side fan out along it, in the order of where they go. */
 function assignPorts(links) {
   const straight = links.filter((link) => link.route.length > 1);
-  for (const [port, end, next] of [["exit", 0, 1], ["entry", -1, -2]]) {
+  for (const [port, end, next] of [
+    ["exit", 0, 1],
+    ["entry", -1, -2],
+  ]) {
     for (const [vertex, shared] of Map.groupBy(straight, (link) => link.route.at(end))) {
       shared.sort((a, b) => a.route.at(next).across - b.route.at(next).across || a.isBack - b.isBack);
       const pitch = Math.min(26, (vertex.breadth * 0.7) / shared.length);
@@ -79,9 +98,20 @@ function assignPorts(links) {
 /** The path is straight within a layer's band, and bends only in the gaps between layers. */
 function curve({ route, exit, entry, isBack }, point) {
   const stops = route.flatMap(({ across, along, depth, band }, at) => {
-    if (at === 0) return [[exit, along + depth / 2], [exit, along + band / 2]];
-    if (at === route.length - 1) return [[entry, along - band / 2], [entry, along - depth / 2]];
-    return [[across, along - band / 2], [across, along + band / 2]];
+    if (at === 0)
+      return [
+        [exit, along + depth / 2],
+        [exit, along + band / 2],
+      ];
+    if (at === route.length - 1)
+      return [
+        [entry, along - band / 2],
+        [entry, along - depth / 2],
+      ];
+    return [
+      [across, along - band / 2],
+      [across, along + band / 2],
+    ];
   });
   if (isBack) stops.reverse();
   const bends = stops.slice(1).map(([across, along], at) => {
@@ -96,5 +126,8 @@ function curve({ route, exit, entry, isBack }, point) {
 function loop({ across, along, breadth }, point) {
   const side = across + breadth / 2;
   const [out, back] = [point(side + LOOP, along - 24), point(side + LOOP, along + 24)];
-  return { path: `M${point(side, along - 8)}C${out} ${back} ${point(side, along + 8)}`, labelAt: point(side + LOOP, along - 22) };
+  return {
+    path: `M${point(side, along - 8)}C${out} ${back} ${point(side, along + 8)}`,
+    labelAt: point(side + LOOP, along - 22),
+  };
 }

@@ -42,8 +42,16 @@ function prose(text) {
 
 function grid(lines) {
   if (!/^[|:\s-]+$/.test(lines[1] ?? "")) return paragraph(lines);
-  const [head, , ...rows] = lines.map((line) => line.trim().replace(/^\||\|$/g, "").split("|"));
-  return table(head.map((name, at) => [inline(name.trim()), (row) => inline(row[at]?.trim() ?? "")]), rows);
+  const [head, , ...rows] = lines.map((line) =>
+    line
+      .trim()
+      .replace(/^\||\|$/g, "")
+      .split("|"),
+  );
+  return table(
+    head.map((name, at) => [inline(name.trim()), (row) => inline(row[at]?.trim() ?? "")]),
+    rows,
+  );
 }
 
 const inline = (text) => text.split(INLINE).map((part, at) => (at % 2 ? marked(part) : part));

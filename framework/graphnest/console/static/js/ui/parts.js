@@ -19,20 +19,30 @@ export const tag = (text) => h("span.tag", text);
 
 export const time = (iso) => h("time", { datetime: iso, title: new Date(iso).toLocaleString() }, fromNow(iso));
 
-export const field = (label, control, hint) => h("div.field", h("label", h("span", label), control), hint && h("small", hint));
+export const field = (label, control, hint) =>
+  h("div.field", h("label", h("span", label), control), hint && h("small", hint));
 
-export const stats = (pairs) => h("dl.stats", Object.entries(pairs).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+export const stats = (pairs) =>
+  h(
+    "dl.stats",
+    Object.entries(pairs).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 
 export const card = (title, ...content) => h("section.card", h("header", h("h2", title)), content);
 
 export function page({ title, about, actions }, ...content) {
   const refresh = h("button", { onclick: reload }, icon("refresh"), "Refresh");
-  return h("div.page", h("header.heading", h("div", h("h1", title), h("p", about)), h("div.row", actions, refresh)), content);
+  return h(
+    "div.page",
+    h("header.heading", h("div", h("h1", title), h("p", about)), h("div.row", actions, refresh)),
+    content,
+  );
 }
 
 /** Links that narrow a page by `status`. `options` are labels by value. */
 export function filters(name, options, current) {
-  const one = ([status, label]) => h("a", { href: link(name, { status }), "aria-current": String(status === current) }, label);
+  const one = ([status, label]) =>
+    h("a", { href: link(name, { status }), "aria-current": String(status === current) }, label);
   return h("nav.tabs", { "aria-label": "Filter by status" }, Object.entries(options).map(one));
 }
 
@@ -45,12 +55,21 @@ export function disclosure(selector, summary, make) {
 
 /** `columns` are `[heading, row => cell]`, with a third item `"number"` for one that is set to the right. */
 export function table(columns, rows) {
-  const head = h("tr", columns.map(([name, , kind]) => h("th", { scope: "col", class: kind }, name)));
-  const line = (row) => h("tr", columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))));
+  const head = h(
+    "tr",
+    columns.map(([name, , kind]) => h("th", { scope: "col", class: kind }, name)),
+  );
+  const line = (row) =>
+    h(
+      "tr",
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
+    );
   return h("div.scroller", h("table", h("thead", head), h("tbody", rows.map(line))));
 }
 
 /** A link if `address` is a web address, and otherwise only the text. */
 export function outsideLink(address, text = address) {
-  return /^https?:\/\//i.test(address) ? h("a", { href: address, target: "_blank", rel: "noopener noreferrer" }, text) : text;
+  return /^https?:\/\//i.test(address)
+    ? h("a", { href: address, target: "_blank", rel: "noopener noreferrer" }, text)
+    : text;
 }

@@ -25,11 +25,13 @@ export function load(slot, make) {
   const attempt = (slot.attempt = Symbol());
   const show = (content) => slot.attempt === attempt && fill(slot, content);
   fill(slot, loading());
-  Promise.resolve().then(make).then(show, (error) => {
-    if (error.name === "AbortError") return;
-    if (!(error instanceof ApiError)) console.error(error);
-    show(failure(error, () => load(slot, make)));
-  });
+  Promise.resolve()
+    .then(make)
+    .then(show, (error) => {
+      if (error.name === "AbortError") return;
+      if (!(error instanceof ApiError)) console.error(error);
+      show(failure(error, () => load(slot, make)));
+    });
   return slot;
 }
 

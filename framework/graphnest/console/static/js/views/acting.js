@@ -17,11 +17,17 @@ function become(owner) {
 export function actingBanner() {
   if (!session.acting) return null;
   const stop = h("button", { onclick: () => become(null) }, "Stop acting");
-  return h("div.banner", icon("user"), h("span", "Acting for ", h("strong", ownerName(session.acting)), ". What you do here is done as them."), stop);
+  return h(
+    "div.banner",
+    icon("user"),
+    h("span", "Acting for ", h("strong", ownerName(session.acting)), ". What you do here is done as them."),
+    stop,
+  );
 }
 
 export function actingDialog() {
-  const input = (name, required) => h("input", { name, required, maxlength: 256, value: session.acting?.[name], autocomplete: "off" });
+  const input = (name, required) =>
+    h("input", { name, required, maxlength: 256, value: session.acting?.[name], autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
     become(Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, value.trim()])));
@@ -34,7 +40,11 @@ export function actingDialog() {
     field("User id", input("user_id", true)),
     field("Tenant id", input("tenant_id"), "Optional."),
     field("Roles", input("roles"), "Optional, separated by commas."),
-    h("div.row", h("button.primary", "Act as this user"), h("button", { type: "button", onclick: () => dialog.close() }, "Cancel")),
+    h(
+      "div.row",
+      h("button.primary", "Act as this user"),
+      h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+    ),
   );
   const dialog = h("dialog.card", { "aria-label": "Act as a user" }, form);
   return dialog;

@@ -30,7 +30,10 @@ export async function approvalsView({ params: { status = "pending" }, signal }) 
 
   await addPage();
   const title = status === "pending" ? "Nothing waits for a decision" : "No approvals here";
-  const nothing = h("div.card", empty("approvals", title, "A gated tool call, or a node that asks a person, appears in this inbox."));
+  const nothing = h(
+    "div.card",
+    empty("approvals", title, "A gated tool call, or a node that asks a person, appears in this inbox."),
+  );
   return page(
     { title: "Approvals", about: "Runs that wait for a person. A run goes on by itself once you decide." },
     filters("approvals", STATUSES, status),

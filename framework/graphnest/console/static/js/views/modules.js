@@ -25,7 +25,13 @@ export async function modulesView({ signal }) {
   function draw() {
     const shown = everything.checked ? [...byName.values()] : ownModules(root, byName);
     const edges = shown.flatMap(({ name, imports }) => imports.map((target) => ({ source: name, target })));
-    const drawn = drawing({ title: "Modules and their imports", nodes: shown.map(({ name }) => ({ id: name })), edges, sideways: true, onselect: select });
+    const drawn = drawing({
+      title: "Modules and their imports",
+      nodes: shown.map(({ name }) => ({ id: name })),
+      edges,
+      sideways: true,
+      onselect: select,
+    });
     shapes = drawn.shapes;
     fill(picture, drawn.element);
     select(chosen);
@@ -34,7 +40,11 @@ export async function modulesView({ signal }) {
   draw();
   return page(
     { title: "Modules", about: "How the service is wired. Pick a module to see its providers." },
-    h("section.card", h("header", h("h2", "Imports"), h("label.check", everything, "Show the framework's modules")), picture),
+    h(
+      "section.card",
+      h("header", h("h2", "Imports"), h("label.check", everything, "Show the framework's modules")),
+      picture,
+    ),
     detail,
   );
 }
@@ -42,13 +52,19 @@ export async function modulesView({ signal }) {
 /** The modules that are reached without passing through the framework's. */
 function ownModules(root, byName) {
   const names = new Set([root]);
-  for (const name of names) if (!name.startsWith(FRAMEWORK)) for (const imported of byName.get(name).imports) names.add(imported);
+  for (const name of names)
+    if (!name.startsWith(FRAMEWORK)) for (const imported of byName.get(name).imports) names.add(imported);
   return [...names].map((name) => byName.get(name));
 }
 
 function moduleDetail(module) {
-  const heading = h("header", h("div.row", h("h2", module.name), module.is_global && badge("global")), h("small", plural(module.providers.length, "provider")));
-  if (!module.providers.length) return [heading, empty("modules", "No providers", "This module only gathers its imports.")];
+  const heading = h(
+    "header",
+    h("div.row", h("h2", module.name), module.is_global && badge("global")),
+    h("small", plural(module.providers.length, "provider")),
+  );
+  if (!module.providers.length)
+    return [heading, empty("modules", "No providers", "This module only gathers its imports.")];
   const traits = ({ token, overridden }) => [
     module.controllers.includes(token) && badge("controller"),
     module.exports.includes(token) && badge("default", "Exported"),

@@ -25,8 +25,14 @@ export async function runView(thread, runId, signal) {
     parent && h("p.muted", "Called by ", h("strong", parent.service), ", in its run ", h("code", parent.run_id), "."),
     h(
       "section.card",
-      h("header", h("h2", "Timeline"), h("small", trace.steps_truncated ? "The earliest steps are left out" : "Open a step to see its state")),
-      trace.timeline.length ? timeline(trace, sources) : empty("step", "Nothing is recorded", "Steps appear here once the run has stored them."),
+      h(
+        "header",
+        h("h2", "Timeline"),
+        h("small", trace.steps_truncated ? "The earliest steps are left out" : "Open a step to see its state"),
+      ),
+      trace.timeline.length
+        ? timeline(trace, sources)
+        : empty("step", "Nothing is recorded", "Steps appear here once the run has stored them."),
     ),
   ];
 }

@@ -12,10 +12,22 @@ export async function servicesView({ service: own, signal }) {
   const { services, capabilities, total } = await find({ schemas: false });
   const list = h("div.stack");
   const show = (text) => {
-    const matching = capabilities.filter((each) => [each.tool_name, each.description, ...each.tags].join(" ").toLowerCase().includes(text));
+    const matching = capabilities.filter((each) =>
+      [each.tool_name, each.description, ...each.tags].join(" ").toLowerCase().includes(text),
+    );
     const offers = Map.groupBy(matching, (each) => each.agent_id);
     const nothing = text ? "Nothing here matches." : "It offers nothing that you can call.";
-    return fill(list, services.map((each) => serviceCard(each, own, offers.get(each.agent_id)?.map((offer) => capability(offer, find)), nothing)));
+    return fill(
+      list,
+      services.map((each) =>
+        serviceCard(
+          each,
+          own,
+          offers.get(each.agent_id)?.map((offer) => capability(offer, find)),
+          nothing,
+        ),
+      ),
+    );
   };
   const oninput = ({ target }) => show(target.value.trim().toLowerCase());
   return page(
@@ -25,13 +37,18 @@ export async function servicesView({ service: own, signal }) {
       actions: h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter capabilities", oninput }),
     },
     show(""),
-    total > capabilities.length && h("p.muted", `These are the first ${count(capabilities.length)} of ${count(total)} capabilities.`),
+    total > capabilities.length &&
+      h("p.muted", `These are the first ${count(capabilities.length)} of ${count(total)} capabilities.`),
   );
 }
 
 function serviceCard({ agent_id, replicas }, own, rows, nothing) {
   const title = h("div.row", h("h2", agent_id), agent_id === own.name && badge("default", "This service"));
-  return h("section.card", h("header", title, h("small", plural(replicas, "live replica"))), rows ?? h("p.body.muted", nothing));
+  return h(
+    "section.card",
+    h("header", title, h("small", plural(replicas, "live replica"))),
+    rows ?? h("p.body.muted", nothing),
+  );
 }
 
 function capability({ agent_id, tool_name, name, kind, description, tags, needs_approval }, find) {
@@ -43,7 +60,12 @@ function capability({ agent_id, tool_name, name, kind, description, tags, needs_
     const found = (await find({ agent_id, name: tool_name })).capabilities.find((each) => each.name === name);
     if (!found) return h("p.muted", "The service no longer offers it.");
     const output = found.output_schema && [h("h4", "Output"), jsonView(found.output_schema)];
-    return [h("p.muted", "Other services call it ", h("code", tool_name), "."), h("h4", "Input"), jsonView(found.input_schema), output];
+    return [
+      h("p.muted", "Other services call it ", h("code", tool_name), "."),
+      h("h4", "Input"),
+      jsonView(found.input_schema),
+      output,
+    ];
   };
   return disclosure("details.capability", summary, () => load(h("div.body"), schemas));
 }

@@ -17,19 +17,29 @@ export async function threadView({ params, signal }) {
   const runsFrom = (offset) => get(path`threads/${params.thread}/runs`, { limit: PAGE_SIZE, offset }, { signal });
   const [thread, runs] = await Promise.all([get(path`threads/${params.thread}`, {}, { signal }), runsFrom(0)]);
   const chosen = params.run ?? runs[0]?.run_id;
-  const about = [threadBadge(thread.status), ` ${ownerName(thread.owner)} · version ${thread.version ?? "not chosen"} · `, h("span.mono", thread.thread_id)];
+  const about = [
+    threadBadge(thread.status),
+    ` ${ownerName(thread.owner)} · version ${thread.version ?? "not chosen"} · `,
+    h("span.mono", thread.thread_id),
+  ];
   const actions = h("a.button", { href: link("chat", { thread: thread.thread_id }) }, icon("chat"), "Open in chat");
   const detail = chosen && load(h("div.stack"), () => runView(thread, chosen, signal));
   return page(
     { title: String(thread.metadata.title ?? thread.thread_id), about, actions },
-    chosen ? h("div.split", card("Runs", runList(runs, chosen, runsFrom)), detail) : h("div.card", empty("threads", "No runs yet", "Send it a message in the chat.")),
+    chosen
+      ? h("div.split", card("Runs", runList(runs, chosen, runsFrom)), detail)
+      : h("div.card", empty("threads", "No runs yet", "Send it a message in the chat.")),
     disclosure("details.card", "Latest state", () => h("div.body", jsonView(thread.values))),
   );
 }
 
 function runList(first, chosen, runsFrom) {
   const [list, errors] = [h("nav.runs", { "aria-label": "Runs" }), h("div")];
-  const more = h("button.quiet", { onclick: attempting(errors, async () => add(await runsFrom(list.children.length))) }, "Older runs");
+  const more = h(
+    "button.quiet",
+    { onclick: attempting(errors, async () => add(await runsFrom(list.children.length))) },
+    "Older runs",
+  );
   const add = (runs) => {
     list.append(...runs.map((run) => runLink(run, chosen)));
     more.hidden = runs.length < PAGE_SIZE;
@@ -39,6 +49,9 @@ function runList(first, chosen, runsFrom) {
 }
 
 function runLink({ thread_id, run_id, status, created_at }, chosen) {
-  const attributes = { href: link("threads", { thread: thread_id, run: run_id }), "aria-current": String(run_id === chosen) };
+  const attributes = {
+    href: link("threads", { thread: thread_id, run: run_id }),
+    "aria-current": String(run_id === chosen),
+  };
   return h("a", attributes, h("span", h("span.mono", run_id.slice(-8)), h("small", time(created_at))), badge(status));
 }

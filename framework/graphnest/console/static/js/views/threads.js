@@ -16,10 +16,23 @@ export const threadBadge = (status) => badge(status, STATUSES[status]);
 export async function threadsView({ params: { status = "", offset }, signal }) {
   const start = Math.max(0, parseInt(offset, 10) || 0);
   const select = ["thread_id", "owner", "version", "status", "metadata", "updated_at"];
-  const query = { status: status || null, offset: start, limit: PAGE_SIZE + 1, sort_by: "updated_at", sort_order: "desc", select };
+  const query = {
+    status: status || null,
+    offset: start,
+    limit: PAGE_SIZE + 1,
+    sort_by: "updated_at",
+    sort_order: "desc",
+    select,
+  };
   const found = await post("threads/search", query, { signal });
   const columns = [
-    ["Thread", (thread) => [threadLink(thread.thread_id, thread.owner, thread.metadata.title), thread.metadata.title && h("small.mono", thread.thread_id)]],
+    [
+      "Thread",
+      (thread) => [
+        threadLink(thread.thread_id, thread.owner, thread.metadata.title),
+        thread.metadata.title && h("small.mono", thread.thread_id),
+      ],
+    ],
     ["Owner", (thread) => ownerName(thread.owner)],
     ["Version", (thread) => thread.version ?? "–"],
     ["Status", (thread) => threadBadge(thread.status)],
@@ -30,13 +43,24 @@ export async function threadsView({ params: { status = "", offset }, signal }) {
     { title: "Threads", about: "Each conversation, with its runs, timelines and state." },
     filters("threads", STATUSES, status),
     h("div.card", found.length ? table(columns, found.slice(0, PAGE_SIZE)) : nothing(status)),
-    h("div.row", start > 0 && turn("Newer", Math.max(0, start - PAGE_SIZE)), found.length > PAGE_SIZE && turn("Older", start + PAGE_SIZE)),
+    h(
+      "div.row",
+      start > 0 && turn("Newer", Math.max(0, start - PAGE_SIZE)),
+      found.length > PAGE_SIZE && turn("Older", start + PAGE_SIZE),
+    ),
   );
 }
 
 function nothing(status) {
   if (status) return empty("threads", "No thread has this status", "Pick another filter.");
-  return empty("threads", "No threads yet", h("a", { href: link("chat") }, "Start a chat"), ", or call ", h("code", "POST /generate"), ".");
+  return empty(
+    "threads",
+    "No threads yet",
+    h("a", { href: link("chat") }, "Start a chat"),
+    ", or call ",
+    h("code", "POST /generate"),
+    ".",
+  );
 }
 
 /** Another owner's thread is reached only by acting for them, so following its link does that. */

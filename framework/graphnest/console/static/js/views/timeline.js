@@ -24,12 +24,25 @@ const LABELS = {
 export function timeline(trace, sources) {
   const items = trace.timeline;
   const start = Math.min(trace.started_at ?? Infinity, items[0].at);
-  const end = items.reduce((latest, item) => Math.max(latest, item.at + (item.duration_ms ?? 0) / 1000), trace.ended_at ?? 0);
+  const end = items.reduce(
+    (latest, item) => Math.max(latest, item.at + (item.duration_ms ?? 0) / 1000),
+    trace.ended_at ?? 0,
+  );
   const share = (seconds) => `${(100 * seconds) / Math.max(end - start, 0.001)}%`;
   const row = (item) => {
-    const bar = h("span.span", { vars: { start: share(item.at - start), length: share((item.duration_ms ?? 0) / 1000) } });
-    const summary = [label(item), h("span.track", bar), h("span.number", item.duration_ms != null && duration(item.duration_ms))];
-    return h("li", { "data-kind": item.kind }, disclosure("details", summary, () => details(item, sources)));
+    const bar = h("span.span", {
+      vars: { start: share(item.at - start), length: share((item.duration_ms ?? 0) / 1000) },
+    });
+    const summary = [
+      label(item),
+      h("span.track", bar),
+      h("span.number", item.duration_ms != null && duration(item.duration_ms)),
+    ];
+    return h(
+      "li",
+      { "data-kind": item.kind },
+      disclosure("details", summary, () => details(item, sources)),
+    );
   };
   return h("ol.timeline", items.map(row));
 }
@@ -44,7 +57,10 @@ function details(item, { stateAt, messages }) {
   if (item.kind === "step") return load(h("div.body"), () => stateAt(item));
   if (item.kind === "note") return h("div.body", jsonView(item.message));
   const { kind, at, ...facts } = item;
-  return h("div.body", jsonView({ ...facts, ...(kind === "tool" && Array.isArray(messages) && exchange(item.call_id, messages)) }));
+  return h(
+    "div.body",
+    jsonView({ ...facts, ...(kind === "tool" && Array.isArray(messages) && exchange(item.call_id, messages)) }),
+  );
 }
 
 function exchange(id, messages) {

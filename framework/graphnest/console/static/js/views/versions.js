@@ -14,24 +14,59 @@ const SPENT = [
 
 export async function versionsView({ signal }) {
   const usage = (group_by) => get("usage", { group_by }, { signal });
-  const [service, byVersion, byDay, byModel] = await Promise.all([get("versions", {}, { signal }), ...["version", "day", "model"].map(usage)]);
+  const [service, byVersion, byDay, byModel] = await Promise.all([
+    get("versions", {}, { signal }),
+    ...["version", "day", "model"].map(usage),
+  ]);
   const { total } = byVersion;
   const whose = service.versions.some((each) => each.threads != null) ? "Traffic" : "Your own traffic";
-  const totals = { Runs: count(total.runs), "Error rate": percent(total.errors / total.runs), "Model calls": count(total.calls) };
+  const totals = {
+    Runs: count(total.runs),
+    "Error rate": percent(total.errors / total.runs),
+    "Model calls": count(total.calls),
+  };
   return page(
-    { title: "Versions", about: `${whose} and errors of the last 30 days. A thread keeps its version until that is retired.` },
+    {
+      title: "Versions",
+      about: `${whose} and errors of the last 30 days. A thread keeps its version until that is retired.`,
+    },
     h("div.card", stats({ ...totals, Tokens: count(total.total_tokens), Cost: cost(total.cost) })),
-    h("div.card", service.versions.length ? versions(service, byVersion) : empty("versions", "No versions", "This service has no graph builder.")),
+    h(
+      "div.card",
+      service.versions.length
+        ? versions(service, byVersion)
+        : empty("versions", "No versions", "This service has no graph builder."),
+    ),
     total.runs > 0 && card("Runs by day", days(byDay)),
-    byModel.groups.length > 0 && card("Models", table([["Model", (row) => row.model], ["Calls", (row) => count(row.calls), "number"], ...SPENT], byModel.groups)),
+    byModel.groups.length > 0 &&
+      card(
+        "Models",
+        table(
+          [["Model", (row) => row.model], ["Calls", (row) => count(row.calls), "number"], ...SPENT],
+          byModel.groups,
+        ),
+      ),
   );
 }
 
 function versions(service, { groups, total }) {
   const rows = new Map(service.versions.toReversed().map((each) => [each.version, { runs: 0, errors: 0, ...each }]));
-  for (const group of groups) if (group.version) rows.set(group.version, { ...(rows.get(group.version) ?? { retired: true }), ...group });
-  const name = (row) => h("div.row", h("strong", row.version), row.default && badge("default"), row.retired && badge("retired"), row.local === false && badge("on other replicas"));
-  const traffic = (row) => h("div.share", h("span.meter", { vars: { share: `${(100 * row.runs) / (total.runs || 1)}%` } }), percent(row.runs / total.runs));
+  for (const group of groups)
+    if (group.version) rows.set(group.version, { ...(rows.get(group.version) ?? { retired: true }), ...group });
+  const name = (row) =>
+    h(
+      "div.row",
+      h("strong", row.version),
+      row.default && badge("default"),
+      row.retired && badge("retired"),
+      row.local === false && badge("on other replicas"),
+    );
+  const traffic = (row) =>
+    h(
+      "div.share",
+      h("span.meter", { vars: { share: `${(100 * row.runs) / (total.runs || 1)}%` } }),
+      percent(row.runs / total.runs),
+    );
   const columns = [
     ["Version", name],
     ["Share of runs", traffic],
@@ -39,7 +74,11 @@ function versions(service, { groups, total }) {
     ["Threads", (row) => count(row.threads), "number"],
     ["Waiting", (row) => count(row.waiting), "number"],
     ["Runs", (row) => count(row.runs), "number"],
-    ["Errors", (row) => (row.errors ? badge("error", `${count(row.errors)} · ${percent(row.errors / row.runs)}`) : "0"), "number"],
+    [
+      "Errors",
+      (row) => (row.errors ? badge("error", `${count(row.errors)} · ${percent(row.errors / row.runs)}`) : "0"),
+      "number",
+    ],
     ...SPENT,
   ];
   return table(columns, [...rows.values()]);
