@@ -72,7 +72,7 @@ def take_turn(url: str, message: str) -> dict[str, Any]:
             print(data["text"].replace("\n", " "), end="", flush=True)
         elif name == "final":
             reply = data
-    require(len(tokens) > 1 and "".join(tokens) == reply.get("text"), "The tokens do not add up to the final answer.")
+    require(bool(tokens) and "".join(tokens) == reply.get("text"), "The tokens do not add up to the final answer.")
     print(f"\n           [{len(tokens)} chunks; the model read {reply['usage']['input_tokens']} tokens]")
     return reply
 

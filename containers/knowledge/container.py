@@ -2,8 +2,7 @@
 
 from dependency_injector import containers, providers
 
-from graphnest import ModelInitializer
-from graphnest.memory import Memory
+from graphnest import Memory, ModelInitializer
 from services.knowledge.documents import DocumentFolder
 from services.knowledge.index import PassageIndex
 from services.knowledge.settings import KnowledgeSettings

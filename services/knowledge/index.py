@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from langgraph.store.base import PutOp
 
-from graphnest import ModelInitializer
+from graphnest import Memory, ModelInitializer
 from graphnest.context import digest
-from graphnest.memory import Memory
 from services.knowledge.documents import Passage
 
 NAMESPACE = ("knowledge", "passages")

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 
+from graphnest import GraphnestError
 from graphnest.di import Health
-from graphnest.errors import GraphnestError, Unavailable
+from graphnest.errors import Unavailable
 from services.knowledge.documents import DocumentFolder
 from services.knowledge.index import PassageIndex
 

@@ -5,10 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from graphnest import current_run
-from graphnest.approvals import ApprovalClient
+from graphnest import ApprovalClient, ReasonerContext, current_run, reasoner
 from graphnest.errors import Forbidden
-from graphnest.reasoners import ReasonerContext, reasoner
 from services.orders.book import OrderBook
 from services.orders.order import NeedsManager, Order, Refund
 from services.orders.shop import Shop

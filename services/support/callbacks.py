@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphnest import McpRuntimeClient
-from graphnest.callbacks import CallbackContext, CallbackPatch, CallbackResult, callback
+from graphnest import CallbackContext, CallbackPatch, CallbackResult, McpRuntimeClient, callback
 from graphnest.tools import allow_tools
 from services.support.bill import Bill
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from langchain_core.messages import ToolMessage
 from langgraph.graph import MessagesState
 
-from graphnest.callbacks import Buttons
+from graphnest import Buttons
 from services.support.bill import Bill
 from services.support.callbacks import PAY
 from services.support.history import last_turns

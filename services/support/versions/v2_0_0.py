@@ -6,8 +6,7 @@ from typing import Any
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
-from graphnest import AbstractGraphBuilder, ToolsNode
-from graphnest.callbacks import with_callbacks
+from graphnest import AbstractGraphBuilder, ToolsNode, with_callbacks
 from services.support.callbacks import PaymentCallbacks
 from services.support.nodes.generate import GenerateNode
 from services.support.nodes.offer_payment import OfferPaymentNode
