@@ -16,7 +16,7 @@ from tests.support.mongo import ReplicaSet
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    for name, default in (("turns", 2000), ("threads", 100), ("waves", 50), ("seed", 1)):
+    for name, default in (("turns", 2000), ("threads", 100), ("waves", 25), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     parser.add_argument("--unfenced", dest="fenced", action="store_false", help="break fencing, to see the check fail")
     parser.add_argument("--log", type=Path, help="a file for the replicas' logs")

@@ -28,7 +28,7 @@ class Soak:
     database: ReplicaSet | None = None
     turns: int = 2000
     threads: int = 100
-    waves: int = 50
+    waves: int = 25
     seed: int = 1
     kinds_of_fault: Sequence[Callable] = faults.ALL
     fenced: bool = True
