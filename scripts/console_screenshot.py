@@ -21,7 +21,7 @@ from tests.services.shop import CUSTOMER, ENV, orders_app, paid_order
 from tests.support.model_server import ModelServer, Reply, Request, call
 
 KEY = str(ENV["GRAPHNEST_API_KEYS"])
-PRODUCTS = "Two things go well with it:\n\n- **Green teapot**, $24.00\n- **Set of four cups**, $18.00"
+PRODUCTS = "These two make a good set:\n\n- **Green teapot**, $24.00\n- **Set of four cups**, $18.00"
 
 
 def confirmation(request: Request) -> Reply:
@@ -67,10 +67,19 @@ async def tour(console: Console, orders_url: str, folder: Path) -> None:
         await console.visit(name)
         await console.page.get_by_role("heading", name=name, exact=True).wait_for()
         await shoot(console, folder, name.lower())
+    await console.visit("Threads")
+    await console.page.get_by_role("row", name="customer").get_by_role("link").click()
+    await console.page.locator('[data-kind="child"]').wait_for()
+    await shoot(console, folder, "child-run")
+    await console.page.get_by_role("link", name="Open in chat").click()
+    await console.log.get_by_role("article").wait_for()
+    await shoot(console, folder, "waiting")
     console.url = orders_url
     await console.page.goto(f"{orders_url}/console")
     await shoot(console, folder, "sign-in")
     await console.sign_in(KEY)
+    await console.page.get_by_role("navigation").wait_for()
+    await shoot(console, folder, "no-graph")
     await console.visit("Approvals")
     await console.button("Approve").wait_for()
     await shoot(console, folder, "approvals")
@@ -81,7 +90,7 @@ async def main(model: ModelServer, database_url: str, folder: Path | None) -> No
     async with (
         orders_app(database_url) as orders,
         TestApp(SupportModule, database_url=database_url, config=files, env=ENV, live=True) as support,
-        chromium(viewport={"width": 1280, "height": 740}, device_scale_factor=1.5) as browser,
+        chromium(viewport={"width": 1280, "height": 700}, device_scale_factor=1.5) as browser,
     ):
         console = Console(await browser.new_page(), support.url)
         await console.sign_in(KEY)

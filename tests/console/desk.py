@@ -6,6 +6,7 @@ from langchain_core.messages import AIMessage, SystemMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import interrupt
+from pydantic import Field
 
 from graphnest import (
     AbstractGraphBuilder,
@@ -44,7 +45,7 @@ class Counter:
 
 
 class Settings(GraphSettings):
-    available_tools: list[str] = ["*"]
+    available_tools: list[str] = Field(default=["*"])
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """One browser and one service serve all of these. A script error or a policy violation fails any of them."""
 
 import itertools
+import json
 import re
 import time
 import uuid
@@ -110,6 +111,21 @@ async def test_text_streams_while_its_node_is_lit_and_stop_keeps_the_part_that_c
     )
 
 
+async def test_a_reload_in_mid_answer_rejoins_the_run(console, model):
+    gate = Gate(after=2)
+    model.script(Reply("One two three four.", gate=gate))
+    await console.send("Count")
+    await expect(console.log.locator(".ai")).to_have_text("One two")
+
+    await console.page.reload()
+    await expect(console.log.locator(".ai")).to_have_text("One two")
+    await expect(console.node("generate")).to_have_attribute("data-state", "running")
+    gate.release()
+
+    await expect(console.log.get_by_role("link", name="Timeline")).to_be_visible()
+    await expect(console.log.locator(".message")).to_have_text(["You: Count", "One two three four."])
+
+
 async def test_a_button_works_after_a_reload_and_its_patch_outlives_another(console):
     await console.say("I want to buy it")
     await console.page.reload()
@@ -157,17 +173,34 @@ async def test_the_picked_version_and_the_settings_form_reach_the_run(console, m
     assert (request.messages[0]["content"], request.body["temperature"]) == ("Be brief.", 0.5)
 
 
-async def test_an_edited_approval_in_the_chat_is_what_runs(console, model):
-    model.script(call("refund", amount=500), lambda request: request.messages[-1]["content"])
+async def test_an_edited_approval_in_the_chat_is_what_runs_to_the_last_digit(console, model):
+    asked, allowed = 2**60 + 3, 2**60 + 1
+    model.script(call("refund", amount=asked), lambda request: request.messages[-1]["content"])
     await console.say("Refund me")
+    await expect(console.log.get_by_role("article").locator("pre")).to_contain_text(str(asked))
     await console.button("Edit").click()
     await console.page.get_by_label("Edited arguments").fill("{amount")
     await console.button("Approve with edits").click()
     await expect(console.log.get_by_role("alert")).to_contain_text("not valid JSON")
 
-    await console.page.get_by_label("Edited arguments").fill('{"amount": 5}')
+    await console.page.get_by_label("Edited arguments").fill(json.dumps({"amount": allowed}))
     await console.button("Approve with edits").click()
-    await expect(console.log.locator(".ai")).to_contain_text(re.compile(r"Refunded 5\b"))
+    await expect(console.log.locator(".ai")).to_contain_text(f"Refunded {allowed}")
+
+
+async def test_the_operator_acts_as_a_user_who_withdraws_their_request(console, app, model):
+    user = uuid.uuid4().hex
+    approval_id = await ask_for_a_refund(app, model, user)
+    await console.button("Act as a user").click()
+    await console.page.get_by_label("User id").fill(user)
+    await console.button("Act as this user").click()
+    await expect(console.page.get_by_text(f"Acting for {user}")).to_be_visible()
+
+    await console.visit("Approvals")
+    await console.button("Withdraw").click()
+
+    await expect(console.page.get_by_role("article")).to_contain_text("Withdrawn")
+    assert (await app.client.get(f"/approvals/{approval_id}")).json()["status"] == "withdrawn"
 
 
 async def test_the_inbox_decides_and_opens_a_users_thread_by_acting_for_them(console, app, model):

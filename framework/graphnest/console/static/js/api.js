@@ -1,5 +1,6 @@
 // Calls to the service's public API.
 
+import { parseExactly } from "./exact.js";
 import { ROOT, session } from "./session.js";
 
 export class ApiError extends Error {
@@ -47,5 +48,5 @@ async function refusal(response) {
 
 async function body(response) {
   const text = await response.text();
-  return text ? JSON.parse(text) : null;
+  return text ? parseExactly(text) : null;
 }

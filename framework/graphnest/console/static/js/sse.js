@@ -1,6 +1,7 @@
 // Server-sent events over `fetch`, since `EventSource` cannot send a credential.
 
 import { request } from "./api.js";
+import { parseExactly } from "./exact.js";
 
 /** Yields `{event, data, id}` until the stream ends. `after` is the id of the last event already seen. */
 export async function* events(address, { after, ...options }) {
@@ -16,7 +17,7 @@ export async function* events(address, { after, ...options }) {
       const colon = line.indexOf(": ");
       if (colon > 0) fields[line.slice(0, colon)] = line.slice(colon + 2);
       if (line) continue;
-      if (fields.data) yield { ...fields, data: JSON.parse(fields.data) };
+      if (fields.data) yield { ...fields, data: parseExactly(fields.data) };
       fields = {};
     }
   }

@@ -20,6 +20,7 @@ export function buttonPanel(panel, conversation) {
     panel.buttons.map((button) => one(button, () => click(button))),
   );
   const click = (button) => {
+    row.closest("[role=log]").focus();
     for (const each of row.children) each.disabled = true;
     conversation.click(panel, button);
   };

@@ -59,7 +59,7 @@ export class Conversation {
       stream_resumable: true,
     });
     this.#then(async () => {
-      await this.#follow(run);
+      if (!this.outcomes.has(run.run_id)) await this.#follow(run);
       await this.#catchUp();
     });
   }
@@ -131,10 +131,10 @@ export class Conversation {
     this.run = null;
   }
 
-  /** Someone else may decide or answer, and the thread then goes on by itself. */
+  /** A decision, or another client, may start a run on the thread. */
   async #watch() {
     for (; !this.signal.aborted; await pause(POLL_MILLISECONDS)) {
-      if (this.run || document.hidden || this.thread?.status !== "interrupted") continue;
+      if (this.run || document.hidden || !this.thread) continue;
       const newest = await get(path`threads/${this.threadId}/runs`, { limit: 1 }).catch(() => []);
       if (newest.length && newest[0].run_id !== this.runs[0]?.run_id) await this.refresh();
     }

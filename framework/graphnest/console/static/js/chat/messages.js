@@ -42,8 +42,8 @@ export const note = ({ message, tags = [] }) => h("p.note", icon("note"), h("spa
 export function toolCall({ name, args, status, result }) {
   const summary = [
     icon("tool"),
-    h("strong", name),
-    h("span.preview", shorten(JSON.stringify(args ?? {}), 120)),
+    h("strong", String(name)),
+    h("span.preview", shorten(JSON.stringify(args ?? {}), 120).replace(/^\{|\}$/g, "")),
     badge(status),
   ];
   const outcome = () => result !== undefined && [h("h4", "Result"), jsonView(structured(textOf(result)) || result)];

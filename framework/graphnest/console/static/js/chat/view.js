@@ -50,13 +50,16 @@ class Chat {
     const { thread } = this.conversation;
     const resume = (answers) => this.conversation.start({ command: { resume: answers } });
     if (thread) this.#title.textContent = thread.metadata.title ?? thread.thread_id;
+    this.#keepFocus();
     fill(this.#stored, thread ? transcript(this.conversation, resume) : this.welcome);
     this.inspector.setThread(thread);
     this.#idle();
   }
 
   started() {
+    this.#keepFocus();
     for (const form of this.#stored.querySelectorAll("form")) form.inert = true;
+    this.log.follow();
     this.#live.begin(this.conversation.messages);
     this.inspector.graph.begin();
     this.composer.setBusy(true);
@@ -74,6 +77,11 @@ class Chat {
     const again = h("button", { onclick: () => this.conversation.refresh() }, "Reload the thread");
     this.#stored.append(problem(error), again);
     this.#idle();
+  }
+
+  /** A control that is about to go would drop the keyboard's place. */
+  #keepFocus() {
+    if (this.#stored.contains(document.activeElement)) this.log.element.focus();
   }
 
   #idle() {
@@ -98,7 +106,7 @@ class Chat {
   }
 }
 
-/** A scrolling log that stays at its end as `content` grows, unless the user has scrolled up. */
+/** A scrolling log that stays at its end as `content` grows, unless the user has scrolled up or opened something. */
 function following(content, signal) {
   let [isFollowing, lastTop] = [true, 0];
   const onscroll = () => {
@@ -106,7 +114,10 @@ function following(content, signal) {
     isFollowing = isAtEnd || (isFollowing && element.scrollTop >= lastTop);
     lastTop = element.scrollTop;
   };
-  const element = h("div.log", { role: "log", "aria-label": "Conversation", tabindex: 0, onscroll }, content);
+  const onclick = ({ target }) => {
+    if (target.closest("summary")) isFollowing = false;
+  };
+  const element = h("div.log", { role: "log", "aria-label": "Conversation", tabindex: 0, onscroll, onclick }, content);
   const observer = new ResizeObserver(() => isFollowing && (element.scrollTop = element.scrollHeight));
   observer.observe(content);
   signal.addEventListener("abort", () => observer.disconnect());

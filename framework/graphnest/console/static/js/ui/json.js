@@ -1,6 +1,7 @@
 // Any value, shown as coloured JSON, and JSON typed by a user.
 
 import { h } from "../dom.js";
+import { parseExactly } from "../exact.js";
 import { count } from "../format.js";
 
 const SHOWN_CHARACTERS = 20_000;
@@ -26,7 +27,7 @@ function coloured(part, at) {
 
 export function parseJson(text, name) {
   try {
-    return JSON.parse(text);
+    return parseExactly(text);
   } catch (error) {
     throw new Error(`${name} is not valid JSON: ${error.message}.`);
   }
@@ -35,7 +36,7 @@ export function parseJson(text, name) {
 /** The object or list that `text` spells, or else the text. */
 export function structured(text) {
   try {
-    return /^\s*[[{]/.test(text) ? JSON.parse(text) : text;
+    return /^\s*[[{]/.test(text) ? parseExactly(text) : text;
   } catch {
     return text;
   }

@@ -53,5 +53,7 @@ function runLink({ thread_id, run_id, status, created_at }, chosen) {
     href: link("threads", { thread: thread_id, run: run_id }),
     "aria-current": String(run_id === chosen),
   };
-  return h("a", attributes, h("span", h("span.mono", run_id.slice(-8)), h("small", time(created_at))), badge(status));
+  // The list's `success` includes a run that paused, which only its trace tells apart.
+  const outcome = badge(status, status === "success" ? "Done" : undefined);
+  return h("a", attributes, h("span", h("span.mono", run_id.slice(-8)), h("small", time(created_at))), outcome);
 }
