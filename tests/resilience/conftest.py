@@ -4,12 +4,14 @@ import pytest
 
 from tests.support.processes import ServiceProcess
 
+_UNHANDLED = ("was never retrieved", "Exception in", "could not be ended", "A request failed")
+
 
 @pytest.fixture
 async def replica(database_url):
     """Starts a process that serves one of `services`. Other keywords are settings, such as `lease_seconds`.
 
-    No replica may log a traceback, other than that of a failed run.
+    No replica may log an exception that nothing handled.
     """
     started = []
 
@@ -23,4 +25,4 @@ async def replica(database_url):
     async with AsyncExitStack() as stack:
         yield start
         logs = "".join(process.log for process in started)
-    assert logs.count("Traceback") == logs.count(" failed.\nTraceback")
+    assert [phrase for phrase in _UNHANDLED if phrase in logs] == []
