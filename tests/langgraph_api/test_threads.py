@@ -109,7 +109,7 @@ async def test_a_refused_update_changes_nothing(client):
     assert await ids(client) == []
     await client.runs.wait("t", "test", input=say("hi"), if_not_exists="create")
     before = await client.threads.get_history("t")
-    async with refused(422, "TypeError"):
+    async with refused(400, "TypeError"):
         await client.threads.update_state("t", {"notes": 5})
     async with refused(404, "no checkpoint"):
         await client.threads.update_state("t", {"topic": "x"}, checkpoint_id="1f20693c-5538-6b73-8000-e6b0bc8f3ffa")

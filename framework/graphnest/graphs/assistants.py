@@ -116,16 +116,27 @@ class Assistants:
         await self._archive.of(_tenant(caller)).delete_range(assistant.lineage)
 
     async def search(
-        self, caller: Caller, page: Page, *, name: str = "", metadata: Mapping[str, Any] | None = None
+        self,
+        caller: Caller,
+        page: Page,
+        *,
+        name: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        default_first: bool = False,
     ) -> tuple[list[Assistant], int]:
-        """A page of the assistants whose name holds `name`, in any case, and the number of them all."""
+        """A page of the assistants whose name holds `name`, in any case, and the number of them all.
+
+        Clients such as CopilotKit talk to the first one, which saving another must not change: `default_first`.
+        """
         found = (
             each
             async for each in self._all(caller)
             if name.casefold() in each.name.casefold() and contains(each.metadata, metadata or {})
         )
         field = {"assistant_id": "id", "graph_id": "created_at"}.get(page.sort_by, page.sort_by)
-        return await page.sort(found, lambda each: (getattr(each, field), each.id))
+        return await page.sort(
+            found, lambda each: (default_first and each is self.default, getattr(each, field), each.id)
+        )
 
     async def history(
         self, caller: Caller, assistant_id: str, page: Page, metadata: Mapping[str, Any]

@@ -18,6 +18,7 @@ from graphnest.runs.state.run import Spec, new_id
 from graphnest.runs.state.thread import Key, Pause, Pending, Thread
 from graphnest.runs.threads import Threads
 
+UPDATE_REFUSED = "update_refused"
 Supersteps = Sequence[Sequence[StateUpdate]]
 
 
@@ -127,7 +128,7 @@ async def _apply(graph: Graph, config: RunnableConfig, steps: Supersteps, contex
         raise
     except Exception as error:  # Reducers and routers are the user's code, and the values are the caller's.
         reason = str(error).partition("\n")[0][:300]
-        raise Invalid(f"The graph refused the update. {type(error).__name__}: {reason}") from None
+        raise Invalid(f"The graph refused the update. {type(error).__name__}: {reason}", code=UPDATE_REFUSED) from None
 
 
 def _require_unguarded(thread: Thread, done: str) -> None:

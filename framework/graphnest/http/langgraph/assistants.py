@@ -44,13 +44,14 @@ class AssistantsController:
 
     @post("/search", tags=TAGS, response_model=list[shapes.Assistant])
     async def search_assistants(self, body: AssistantSearch, caller: Caller) -> Response:
-        """A page of the tenant's assistants, the default one among them."""
-        found, total = await self._search(caller, body, body.page())
+        """A page of the tenant's assistants, with the default one first unless an order is named."""
+        is_ordered = not body.model_fields_set.isdisjoint(("sort_by", "sort_order"))
+        found, total = await self._search(caller, body, body.page(), default_first=not is_ordered)
         rows = [selected(self._json(caller, each), body.select) for each in found]
         return Json(rows, headers=page_headers(body.page(), total))
 
     @post("/count", tags=TAGS)
-    async def count_assistants(self, body: AssistantCount, caller: Caller) -> int:
+    async def count_assistants(self, body: AssistantCount, caller: Caller) -> shapes.Count:
         """The number of assistants that a search would find."""
         return (await self._search(caller, body, Page(limit=1)))[1]
 
@@ -83,10 +84,14 @@ class AssistantsController:
         """Make a saved version the one that runs get."""
         return Json(self._json(caller, await self._assistants.set_latest(caller, assistant_id, body.version)))
 
-    async def _search(self, caller: Caller, body: AssistantCount, page: Page) -> tuple[list[Assistant], int]:
+    async def _search(
+        self, caller: Caller, body: AssistantCount, page: Page, *, default_first: bool = False
+    ) -> tuple[list[Assistant], int]:
         if body.graph_id not in (None, self._service):
             return [], 0
-        return await self._assistants.search(caller, page, name=body.name, metadata=body.metadata)
+        return await self._assistants.search(
+            caller, page, name=body.name, metadata=body.metadata, default_first=default_first
+        )
 
     def _check_graph(self, graph_id: str | None) -> None:
         if graph_id not in (None, self._service):

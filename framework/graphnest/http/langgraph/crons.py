@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from graphnest.config import ServiceInfo
 from graphnest.context import Caller
 from graphnest.crons import Cron, CronFilter, Crons
-from graphnest.di import controller, delete, patch, post
+from graphnest.di import controller, delete, get, patch, post
 from graphnest.graphs import Assistants
 from graphnest.graphs.paging import Page
 from graphnest.http.langgraph import shapes
@@ -48,9 +48,14 @@ class CronsController:
         return Json(rows, headers=page_headers(body.page(), total))
 
     @post("/runs/crons/count", tags=TAGS)
-    async def count_crons(self, body: CronCount, caller: Caller) -> int:
+    async def count_crons(self, body: CronCount, caller: Caller) -> shapes.Count:
         """The number of crons that a search would find."""
         return (await self._search(caller, body, Page(limit=1)))[1]
+
+    @get("/runs/crons/{cron_id}", tags=TAGS, response_model=shapes.Cron)
+    async def get_cron(self, cron_id: str, caller: Caller) -> Response:
+        """One cron."""
+        return Json(_json(await self._crons.get(caller, cron_id)))
 
     @patch("/runs/crons/{cron_id}", tags=TAGS, response_model=shapes.Cron)
     async def update_cron(self, cron_id: str, body: CronPatch, caller: Caller) -> Response:

@@ -16,7 +16,13 @@ class InfoController:
         return Info(
             version=version("graphnest"),
             langgraph_py_version=version("langgraph"),
-            flags={"assistants": True, "crons": True, "langsmith": False, "strict_resume": True},
+            flags={
+                "assistants": True,
+                "crons": True,
+                "langsmith": False,
+                "strict_resume": True,
+                "stream_namespaces": True,
+            },
             host={"kind": "self-hosted"},
         )
 

@@ -3,6 +3,7 @@ from graphnest.http.langgraph.assistants import AssistantsController
 from graphnest.http.langgraph.crons import CronsController
 from graphnest.http.langgraph.graphs import GraphsController
 from graphnest.http.langgraph.info import InfoController
+from graphnest.http.langgraph.requests import RunRequests
 from graphnest.http.langgraph.run_records import RunRecordsController
 from graphnest.http.langgraph.runs import RunsController
 from graphnest.http.langgraph.slashes import AfterThreadRoutes, BeforeThreadRoutes
@@ -12,11 +13,12 @@ from graphnest.http.langgraph.threads import ThreadsController
 from graphnest.http.langgraph.waiting import Waiting
 from graphnest.runs.edits import ThreadEdits
 from graphnest.runs.search import ThreadSearch
+from graphnest.runs.stateless import StatelessRuns
 from graphnest.runs.watch import ThreadWatch
 
 
 @module(
-    providers=[ApiStreams, Waiting, ThreadEdits, ThreadSearch, ThreadWatch],
+    providers=[ApiStreams, RunRequests, StatelessRuns, Waiting, ThreadEdits, ThreadSearch, ThreadWatch],
     exports=[ThreadEdits, ThreadSearch],
     is_global=True,
     controllers=[

@@ -12,6 +12,7 @@ from graphnest.graphs.assistants import reads_settings
 from graphnest.graphs.paging import Page
 from graphnest.http.langgraph.streaming.modes import client_modes
 from graphnest.runs import Key, Run, Thread
+from graphnest.runs.execution.turn import interrupt_json
 
 _CHECKPOINT_KEYS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
@@ -127,11 +128,4 @@ def _task(task: PregelTask) -> dict[str, Any]:
 
 
 def _interrupts(interrupts: tuple[Interrupt, ...]) -> list[dict[str, Any]]:
-    return [
-        {
-            "id": each.id,
-            "value": each.value,
-            **({"response_schema": each.response_schema} if each.response_schema else {}),
-        }
-        for each in interrupts
-    ]
+    return [interrupt_json(each) for each in interrupts]

@@ -7,7 +7,7 @@ from fastapi import Query, Response
 
 from graphnest.context import Caller
 from graphnest.di import controller, delete, get, post
-from graphnest.errors import Invalid, NotFound
+from graphnest.errors import Conflict, Invalid, NotFound
 from graphnest.http.langgraph import shapes
 from graphnest.http.langgraph.bodies.runs import ActionQuery, CancelManyBody, CancelQuery, RunListQuery
 from graphnest.http.langgraph.paths import NO_CONTENT, THREAD, ThreadKey
@@ -47,7 +47,11 @@ class RunRecordsController:
     async def cancel_run(self, key: ThreadKey, run_id: str, query: Annotated[CancelQuery, Query()]) -> Response:
         """Stop a run on whichever replica has it. `rollback` also undoes it. With `wait`, 204 follows its end."""
         ticket = await self._runs.join(key, run_id) if query.wait else None
-        await self._runs.cancel(key, run_id, query.action)
+        try:
+            await self._runs.cancel(key, run_id, query.action)
+        except Conflict as ended:
+            # Clients that race with a run's end expect the status of LangGraph's own servers.
+            raise NotFound(ended.message, code=ended.code) if ended.code == "run_ended" else ended from None
         if ticket:
             with suppress(NotFound):  # A stateless run's thread goes with it.
                 await self._runs.wait(ticket)

@@ -4,34 +4,38 @@ from typing import Annotated, Any
 
 from fastapi import Body, Query, Request, Response
 
-from graphnest.config import ServiceInfo
 from graphnest.context import Caller
 from graphnest.di import controller, get, post
-from graphnest.errors import GraphnestError, Invalid
+from graphnest.errors import GraphnestError
 from graphnest.http.following import IdempotencyKey, LastEventId, run_path
 from graphnest.http.langgraph import shapes
-from graphnest.http.langgraph.bodies.runs import BatchItem, JoinQuery, JoinStreamQuery, RunBody
+from graphnest.http.langgraph.bodies.runs import BatchItem, JoinQuery, JoinStreamQuery, RunBody, StreamQuery
 from graphnest.http.langgraph.paths import THREAD, ThreadKey
 from graphnest.http.langgraph.rendering import run_json
-from graphnest.http.langgraph.streaming.modes import client_modes
+from graphnest.http.langgraph.requests import RunRequests
+from graphnest.http.langgraph.streaming.modes import client_modes, joined_modes
 from graphnest.http.langgraph.streaming.streams import EVENTS, ApiStreams
 from graphnest.http.langgraph.waiting import Waiting
 from graphnest.http.responses import Json
 from graphnest.http.sse import position_after
-from graphnest.runs import RunRequest, Runs
+from graphnest.runs import Runs, Ticket
+from graphnest.runs.stateless import StatelessRuns
 
 MAX_BATCH = 1000
 TAGS = ["Runs"]
 _STATE: dict[str, Any] = {
-    "response_model": dict[str, Any],
+    "response_model": shapes.Output,
     "response_description": "The graph's output, with `__interrupt__` if the run paused; or only `__error__`.",
 }
 
 
 @controller()
 class RunsController:
-    def __init__(self, runs: Runs, streams: ApiStreams, waiting: Waiting, service: ServiceInfo) -> None:
-        self._runs, self._streams, self._waiting, self._service = runs, streams, waiting, service.name
+    def __init__(
+        self, runs: Runs, streams: ApiStreams, waiting: Waiting, requests: RunRequests, stateless: StatelessRuns
+    ) -> None:
+        self._runs, self._streams, self._waiting = runs, streams, waiting
+        self._requests, self._stateless = requests, stateless
 
     @post(f"{THREAD}/runs/wait", tags=TAGS, **_STATE)
     async def wait_run(
@@ -45,12 +49,13 @@ class RunsController:
         self,
         key: ThreadKey,
         body: RunBody,
+        query: Annotated[StreamQuery, Query()],
         caller: Caller,
         idempotency_key: IdempotencyKey = None,
         last_event_id: LastEventId = None,
     ) -> Response:
         """Run on a thread, and send `metadata`, the events of each `stream_mode`, and `error` if the run fails."""
-        return await self._stream(caller, key.thread_id, body, idempotency_key, last_event_id)
+        return await self._stream(caller, key.thread_id, body, query, idempotency_key, last_event_id)
 
     @post(f"{THREAD}/runs", tags=TAGS, response_model=shapes.Run)
     async def create_run(
@@ -68,10 +73,15 @@ class RunsController:
 
     @post("/runs/stream", tags=TAGS, **EVENTS)
     async def stream_stateless_run(
-        self, body: RunBody, caller: Caller, idempotency_key: IdempotencyKey = None, last_event_id: LastEventId = None
+        self,
+        body: RunBody,
+        query: Annotated[StreamQuery, Query()],
+        caller: Caller,
+        idempotency_key: IdempotencyKey = None,
+        last_event_id: LastEventId = None,
     ) -> Response:
         """Run on a thread that is erased afterwards, and send the events."""
-        return await self._stream(caller, None, body, idempotency_key, last_event_id)
+        return await self._stream(caller, None, body, query, idempotency_key, last_event_id)
 
     @post("/runs", tags=TAGS, response_model=shapes.Run)
     async def create_stateless_run(
@@ -89,7 +99,7 @@ class RunsController:
     ) -> Response:
         """Store runs in order. If one is refused, the error lists those before it under `created`."""
         keys = [idempotency_key and f"{idempotency_key}/{number}" for number in range(len(items))]
-        requests = [self._request(item, item.thread_id, key) for item, key in zip(items, keys, strict=True)]
+        requests = [self._requests.of(item, item.thread_id, key) for item, key in zip(items, keys, strict=True)]
         created: list[dict[str, Any]] = []
         for request in requests:
             try:
@@ -118,36 +128,45 @@ class RunsController:
         last_event_id: LastEventId = None,
     ) -> Response:
         """Send a run's events from its start, or from after `Last-Event-ID`. `gap` stands for those no longer kept."""
-        ticket = await self._runs.join(key, run_id)
-        modes = client_modes(ticket.run.streaming.modes)
-        if missing := [mode for mode in query.stream_mode if mode not in modes]:
-            raise Invalid(f"`stream_mode`: the run was created without `{missing[0]}`.", stream_modes=modes)
-        chosen = list(query.stream_mode) or modes
-        return self._streams.of_run(caller, ticket, chosen, last_event_id, cancel=query.cancel_on_disconnect)
+        return self._joined(caller, await self._runs.join(key, run_id), query, last_event_id)
+
+    @get("/runs/{run_id}/stream", tags=TAGS, **EVENTS)
+    async def join_stateless_run_stream(
+        self, run_id: str, query: Annotated[JoinStreamQuery, Query()], caller: Caller, last_event_id: LastEventId = None
+    ) -> Response:
+        """Send the events of a run that was started without a thread, for as long as it is kept."""
+        return self._joined(caller, await self._stateless.join(caller.owner, run_id), query, last_event_id)
+
+    def _joined(self, caller: Caller, ticket: Ticket, query: JoinStreamQuery, last_event_id: str | None) -> Response:
+        modes, cancel = joined_modes(ticket.run.streaming.modes, query.stream_mode), query.cancel_on_disconnect
+        return self._streams.of_run(caller, ticket, modes, query.namespace, last_event_id, cancel=cancel)
 
     async def _create(self, caller: Caller, thread_id: str | None, body: RunBody, key: str | None) -> Response:
-        ticket = await self._runs.submit(caller, self._request(body, thread_id, key))
+        ticket = await self._runs.submit(caller, self._requests.of(body, thread_id, key))
         return Json(run_json(caller, ticket.key, ticket.run), headers={"Content-Location": run_path(ticket)})
 
     async def _wait(
         self, caller: Caller, thread_id: str | None, body: RunBody, http: Request, key: str | None
     ) -> Response:
-        request = self._request(body, thread_id, key)
+        request = self._requests.of(body, thread_id, key)
         if body.model_fields_set.isdisjoint(("stream_mode", "stream_resumable")):
             request.stream_modes = []  # Nobody reads them, so no step's state is encoded as an event.
         ticket = await self._runs.submit(caller, request, attached=True)
         return await self._waiting.reply(caller, ticket, http, cancel=body.on_disconnect == "cancel")
 
     async def _stream(
-        self, caller: Caller, thread_id: str | None, body: RunBody, key: str | None, last_event_id: str | None
+        self,
+        caller: Caller,
+        thread_id: str | None,
+        body: RunBody,
+        query: StreamQuery,
+        key: str | None,
+        last_event_id: str | None,
     ) -> Response:
         position_after(last_event_id)  # A bad id is refused before the run starts.
-        request = self._request(body, thread_id, key)
+        request = self._requests.of(body, thread_id, key)
         ticket = await self._runs.submit(caller, request, attached=True)
         modes = client_modes(request.stream_modes)
-        return self._streams.of_run(caller, ticket, modes, last_event_id, cancel=body.on_disconnect == "cancel")
-
-    def _request(self, body: RunBody, thread_id: str | None, idempotency_key: str | None) -> RunRequest:
-        request = body.request(self._service, thread_id)
-        request.idempotency_key = idempotency_key
-        return request
+        return self._streams.of_run(
+            caller, ticket, modes, query.namespace, last_event_id, cancel=body.on_disconnect == "cancel"
+        )

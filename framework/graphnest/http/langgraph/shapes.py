@@ -1,14 +1,17 @@
 """The shapes of the replies, for the OpenAPI document. With `select`, a reply has only the fields named."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, RootModel
 
 from graphnest.runs.state.run import Strategy
 from graphnest.runs.state.thread import ThreadStatus
 
 Object = dict[str, Any]
+Count = Annotated[int, Field(examples=[3])]
+RunId = Annotated[str, Field(examples=["019b7e2c-5a10-7c41-9d3e-6f2a8b1c4d5e"])]
+CheckpointId = Annotated[str, Field(examples=["1f20693c-5538-6b73-8000-e6b0bc8f3ffa"])]
 RunStatus = Literal["pending", "running", "error", "success", "timeout", "interrupted"]
 AssistantField = Literal[
     "assistant_id", "graph_id", "name", "description", "config", "context", "created_at", "updated_at",
@@ -47,8 +50,8 @@ class Drawing(BaseModel):
 
 
 class GraphSchemas(BaseModel):
-    graph_id: str
-    input_schema: Object | None
+    graph_id: str = Field(examples=["support"])
+    input_schema: Object | None = Field(examples=[{"type": "object", "properties": {"messages": {"type": "array"}}}])
     output_schema: Object | None
     state_schema: Object | None
     config_schema: Object | None
@@ -58,6 +61,7 @@ class GraphSchemas(BaseModel):
 class Interrupt(BaseModel):
     id: str
     value: Any = Field(examples=["Which account?"])
+    response_schema: Object | None = Field(None, description="What the answer must fit, if the node says so.")
 
 
 class ThreadOwner(BaseModel):
@@ -83,7 +87,7 @@ class Thread(BaseModel):
 class Checkpoint(BaseModel):
     thread_id: str
     checkpoint_ns: str
-    checkpoint_id: str | None = None
+    checkpoint_id: CheckpointId | None = None
 
 
 class Task(BaseModel):
@@ -113,15 +117,21 @@ class ThreadState(BaseModel):
 class Edited(BaseModel):
     checkpoint: Checkpoint
     configurable: Checkpoint
-    checkpoint_id: str
+    checkpoint_id: CheckpointId
 
 
 class Pruned(BaseModel):
-    pruned_count: int
+    pruned_count: Count
+
+
+class Output(RootModel[Any]):
+    root: Any = Field(
+        examples=[{"messages": [{"type": "human", "content": "Hello"}, {"type": "ai", "content": "Hi!"}]}]
+    )
 
 
 class Run(BaseModel):
-    run_id: str
+    run_id: RunId
     thread_id: str
     assistant_id: str
     status: RunStatus = Field(description="A run that paused is a `success`, and its thread is `interrupted`.")
@@ -153,9 +163,9 @@ class Cron(BaseModel):
 class Info(BaseModel):
     version: str = Field(description="graphnest's version.")
     langgraph_py_version: str
-    flags: dict[str, bool]
+    flags: dict[str, bool] = Field(examples=[{"assistants": True, "crons": True}])
     host: dict[str, str]
 
 
 class Ok(BaseModel):
-    ok: bool
+    ok: bool = Field(examples=[True])

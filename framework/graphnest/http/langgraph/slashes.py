@@ -35,15 +35,15 @@ class BeforeThreadRoutes:
 
     @get(_ANY, include_in_schema=False)
     @delete(_ANY, include_in_schema=False)
+    @patch(_ANY, include_in_schema=False)
     async def reroute(self) -> Response:
         return _Rerouted()
 
 
 @controller(public=True)
 class AfterThreadRoutes:
-    """With these methods such an id matches no route, so only it pays for the detour."""
+    """With this method such an id matches no route, so only it pays for the detour."""
 
     @post(_ANY, include_in_schema=False)
-    @patch(_ANY, include_in_schema=False)
     async def reroute(self) -> Response:
         return _Rerouted()

@@ -6,16 +6,24 @@ from fastapi import Query, Response
 from langgraph.types import StateUpdate
 
 from graphnest.context import Caller
-from graphnest.di import controller, get, post
+from graphnest.di import controller, get, patch, post
+from graphnest.errors import Invalid
 from graphnest.http.langgraph import shapes
 from graphnest.http.langgraph.bodies.common import CheckpointRef
-from graphnest.http.langgraph.bodies.threads import HistoryBody, HistoryQuery, StateAt, StateEdit, StateQuery
-from graphnest.http.langgraph.paths import THREAD, ThreadKey
+from graphnest.http.langgraph.bodies.threads import (
+    HistoryBody,
+    HistoryQuery,
+    StateAt,
+    StateEdit,
+    StatePatch,
+    StateQuery,
+)
+from graphnest.http.langgraph.paths import NO_CONTENT, THREAD, ThreadKey
 from graphnest.http.langgraph.rendering import checkpoint_json, state_json
 from graphnest.http.langgraph.selection import selected
 from graphnest.http.responses import Json
 from graphnest.runs import Key, Threads, View
-from graphnest.runs.edits import ThreadEdits
+from graphnest.runs.edits import UPDATE_REFUSED, ThreadEdits
 
 TAGS = ["State"]
 
@@ -46,9 +54,19 @@ class StatesController:
     async def update_state(self, key: ThreadKey, body: StateEdit, caller: Caller) -> Response:
         """Apply `values` as a node would. From an earlier checkpoint, this forks. It needs `state:write`."""
         at, steps = body.checkpoint, [[StateUpdate(body.values, body.as_node)]]
-        saved = await self._edits.update(caller, key, steps, at.checkpoint_id or body.checkpoint_id, at.checkpoint_ns)
+        try:
+            checkpoint_id = at.checkpoint_id or body.checkpoint_id
+            saved = await self._edits.update(caller, key, steps, checkpoint_id, at.checkpoint_ns)
+        except Invalid as refusal:
+            refusal.status = 400 if refusal.code == UPDATE_REFUSED else refusal.status  # As clients expect it here.
+            raise
         named = checkpoint_json(saved) or {}
         return Json({"checkpoint": named, "configurable": named, "checkpoint_id": named["checkpoint_id"]})
+
+    @patch(f"{THREAD}/state", tags=TAGS, **NO_CONTENT)
+    async def patch_state(self, key: ThreadKey, body: StatePatch, caller: Caller) -> None:
+        """Merge the thread's metadata by key, as `PATCH` on the thread itself does."""
+        await self._threads.update(caller, key, body.metadata)
 
     @get(f"{THREAD}/history", tags=TAGS, response_model=list[shapes.ThreadState])
     async def get_history(self, key: ThreadKey, query: Annotated[HistoryQuery, Query()], caller: Caller) -> Response:

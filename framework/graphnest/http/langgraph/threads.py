@@ -63,7 +63,7 @@ class ThreadsController:
         )
 
     @post("/threads/count", tags=TAGS)
-    async def count_threads(self, body: ThreadCount, caller: Caller) -> int:
+    async def count_threads(self, body: ThreadCount, caller: Caller) -> shapes.Count:
         """The number of threads that a search would find."""
         return await self._search.count(caller, body.filter())
 

@@ -60,5 +60,6 @@ class Waiting:
             values = await self._threads.latest_values(ticket.key)
         values = View(caller, self._versions.reader(run.version).graph).output(values)
         if interrupts := outcome.outputs.get("interrupts"):
-            return {**(values if isinstance(values, dict) else {}), "__interrupt__": interrupts}
+            described = [{"response_schema": None, **each} for each in interrupts]
+            return {**(values if isinstance(values, dict) else {}), "__interrupt__": described}
         return values

@@ -17,6 +17,7 @@ from graphnest.runs.execution.lifecycle import Lifecycle
 from graphnest.runs.execution.opening import Start
 from graphnest.runs.execution.progress import Progress
 from graphnest.runs.execution.tool_watch import ToolWatch
+from graphnest.runs.reading.traces import is_silent
 from graphnest.runs.reply import Outcome
 
 INTERRUPT = "__interrupt__"
@@ -49,7 +50,7 @@ class Turn:
         """What the turn gave. The part that cannot be read from the state again joins the run's stored outputs."""
         outputs, version = self._context.outputs, self.version
         if self.interrupts:
-            outputs["interrupts"] = [{"id": each.id, "value": to_plain(each.value)} for each in self.interrupts]
+            outputs["interrupts"] = [to_plain(interrupt_json(each)) for each in self.interrupts]
         if version.prepares_output:
             outputs["output"] = [None if self.paused else to_plain(await version.builder.prepare_output(self.values))]
         return Outcome.of(self._context.thread_id, self._progress.run, self.graph, self.values, outputs)
@@ -83,7 +84,7 @@ class Turn:
             if event["event"] == "on_chain_stream" and not event["parent_ids"]:
                 yield event["data"]["chunk"]
             elif "langsmith:hidden" not in event.get("tags", ()):
-                self._publish((), "events", event)
+                self._publish((), "events", _muted(event) if is_silent(event) else event)
 
     def _take(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         if mode == "messages":
@@ -122,6 +123,16 @@ class Turn:
             "recursion_limit": min(asked, self._max_steps),
             "callbacks": [ToolWatch(self._progress)],
         }
+
+
+def interrupt_json(interrupt: Interrupt) -> dict[str, Any]:
+    schema = {"response_schema": interrupt.response_schema} if interrupt.response_schema else {}
+    return {"id": interrupt.id, "value": interrupt.value, **schema}
+
+
+def _muted(event: Mapping[str, Any]) -> dict[str, Any]:
+    """CopilotKit, which calls as a back end, shows every model's output unless its metadata says otherwise."""
+    return {**event, "metadata": {"emit-messages": False, "emit-tool-calls": False, **event["metadata"]}}
 
 
 _WITH_CONFIG = ("checkpoints", "debug")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from graphnest.context import Caller, Event, to_json
 from graphnest.context.caller import STATE_WRITE
 from graphnest.graphs import Graph
+from graphnest.runs.reading.traces import shown_event, shown_tool_event
 
 _FOR_EVERYONE = frozenset({"token", "messages", "tool", "custom", "reset", "gap"})
 _PLACE_KEYS = (
@@ -66,6 +67,8 @@ class View:
         """The event, a part of it, or None."""
         if event.kind in _FOR_EVERYONE:
             return None if event.source and event.source.internal and not self.is_whole else event
+        if event.kind in ("events", "tools") and not self.is_whole:
+            return self._trace(event)
         if event.kind not in ("values", "updates") or event.namespace:
             return event if self.is_whole else None
         if self.is_whole and self._output_keys is None:
@@ -75,6 +78,11 @@ class View:
             return replace(event, data=to_json(self.output(data)))
         updates = {node: self._update(node, update, self.output) for node, update in data.items()}
         return replace(event, data=to_json(updates))
+
+    def _trace(self, event: Event) -> Event | None:
+        given = json.loads(event.data)
+        shown = shown_event(given, self.metadata) if event.kind == "events" else shown_tool_event(given)
+        return None if shown is None else replace(event, data=to_json(shown))
 
     def _task(self, task: PregelTask) -> PregelTask:
         error = task.error and Exception("The step failed. The service's log has the cause.")

@@ -3,7 +3,8 @@
 from typing import Annotated, Any, Literal
 
 from langgraph.types import Send
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
 
 from graphnest.errors import Invalid
 from graphnest.http.langgraph.bodies.common import ApiBody, AssistantConfig, CheckpointRef, Id, Paged, Several, example
@@ -55,7 +56,9 @@ class RunOptions(ApiBody):
     stream_mode: Several[StreamMode] = Field(default_factory=list, description="`values` if none.")
     stream_subgraphs: bool = False
     stream_resumable: bool = Field(False, description="Store the events, so that any replica can replay them.")
-    durability: Literal["sync", "async", "exit"] = Field("async", description="`sync` commits every step.")
+    durability: Literal["sync", "async", "exit"] = Field(
+        "async", description="`sync` commits every step. It is the default with `events`."
+    )
 
     def request(self, service: str, thread_id: str | None) -> RunRequest:
         request = RunRequest(
@@ -120,7 +123,17 @@ class RunBody(RunOptions):
 
 class BatchItem(RunBody):
     thread_id: str | None = None
-    assistant_alias: str | None = Field(None, alias="assistantId", description="The JavaScript SDK sends both names.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_snake_case(cls, given: Any) -> Any:
+        """The JavaScript SDK sends a batch's options under its own names."""
+        if not isinstance(given, dict):
+            return given
+        return {_BATCH_NAMES.get(name, name): value for name, value in given.items()}
+
+
+_BATCH_NAMES = {to_camel(name): name for name in BatchItem.model_fields}
 
 
 class RunListQuery(Paged):
@@ -132,9 +145,15 @@ class JoinQuery(ApiBody):
     cancel_on_disconnect: bool = False
 
 
-class JoinStreamQuery(JoinQuery):
+class StreamQuery(ApiBody):
+    namespace: list[Annotated[str, Field(max_length=2000)]] = Field(
+        default_factory=list, max_length=100, description="Only the events of these graphs. The root's name is empty."
+    )
+
+
+class JoinStreamQuery(JoinQuery, StreamQuery):
     stream_mode: Several[StreamMode] = Field(
-        default_factory=list, description="Some of the run's modes; all of them if none."
+        default_factory=list, description="Those of these modes that the run has; all of its own if none."
     )
     checkpoint_id: str | None = Field(None, description="The client's checkpoint. A replay always reaches back to it.")
 

@@ -45,10 +45,13 @@ class Superstep(ApiBody):
     updates: list[Update] = Field(min_length=1, max_length=1000)
 
 
-class ThreadPatch(ApiBody):
+class StatePatch(ApiBody):
     model_config = example(metadata={"title": "A refund"})
 
     metadata: dict[str, Any] = Field(default_factory=dict)
+
+
+class ThreadPatch(StatePatch):
     ttl: Ttl | None = None
 
     @property

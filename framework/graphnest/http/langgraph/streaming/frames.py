@@ -1,9 +1,10 @@
 """One reader's frames for one run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from graphnest.context import Event, to_json
 from graphnest.http.langgraph.streaming.messages import Growing, Tuples, event_name
+from graphnest.http.langgraph.streaming.namespaces import Namespaces
 from graphnest.http.langgraph.streaming.tools import ToolEvents
 from graphnest.http.sse import frame
 from graphnest.runs import View
@@ -16,11 +17,14 @@ _GAP = b'event: gap\ndata: {"reason":"expired"}\n'
 class Frames:
     """Renders the events of the `modes` that the view allows, from `start` on."""
 
-    def __init__(self, run_id: str, view: View, modes: Collection[str], start: Position) -> None:
+    def __init__(
+        self, run_id: str, view: View, modes: Collection[str], start: Position, namespaces: Sequence[str]
+    ) -> None:
         self._run_id, self._view, self._modes, self._start = run_id, view, frozenset(modes), start
         self._tuples = Tuples(view) if "messages-tuple" in modes else None
         self._growing = Growing(view) if "messages" in modes else None
         self._tools = ToolEvents()
+        self._namespaces = Namespaces(namespaces) if namespaces else None
 
     @property
     def needed_from(self) -> Position:
@@ -30,6 +34,8 @@ class Frames:
     def render(self, position: Position, events: list[Event]) -> bytes:
         (epoch, first), parts = position, []
         for at, event in enumerate(events):
+            if self._namespaces and not self._namespaces.keeps(event):
+                continue
             if (shown := self._view.event(event)) is None:
                 continue
             lines = self._lines(shown, events[at + 1] if self._growing and at + 1 < len(events) else None)

@@ -1,9 +1,10 @@
 """The event streams of a run and of a thread."""
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
@@ -44,13 +45,21 @@ class ApiStreams:
         self._heartbeat = settings.heartbeat_seconds
 
     def of_run(
-        self, caller: Caller, ticket: Ticket, modes: Collection[str], last_event_id: str | None, *, cancel: bool
+        self,
+        caller: Caller,
+        ticket: Ticket,
+        modes: Collection[str],
+        namespaces: Sequence[str],
+        last_event_id: str | None,
+        *,
+        cancel: bool,
     ) -> Response:
-        frames = self._frames(caller, ticket.run, modes, position_after(last_event_id))
+        frames = self._frames(caller, ticket.run, modes, position_after(last_event_id), namespaces)
         chunks = self._run(caller, ticket, frames, greet=last_event_id in (None, "", "-", "-1"))
         path = run_path(ticket)
-        narrowed = "" if list(modes) == client_modes(ticket.run.streaming.modes) else f"?stream_mode={','.join(modes)}"
-        headers = {"Content-Location": path, "Location": f"{path}/stream{narrowed}"}
+        narrowed = [] if list(modes) == client_modes(ticket.run.streaming.modes) else [",".join(modes)]
+        query = urlencode({"stream_mode": narrowed, "namespace": namespaces}, doseq=True, safe=",")
+        headers = {"Content-Location": path, "Location": f"{path}/stream?{query}".removesuffix("?")}
         on_disconnect = partial(cancel_if_going, self._runs, ticket) if cancel else None
         return _Rejoinable(chunks, self._heartbeat, headers, on_disconnect)
 
@@ -109,8 +118,10 @@ class ApiStreams:
         """A replay needs no state, which may have been pruned since."""
         return ticket.run if ticket.run.ended_at else (await self._runs.wait(ticket)).run
 
-    def _frames(self, caller: Caller, run: Run, modes: Collection[str], start: Position) -> Frames:
-        return Frames(run.id, View(caller, self._versions.reader(run.version).graph), modes, start)
+    def _frames(
+        self, caller: Caller, run: Run, modes: Collection[str], start: Position, namespaces: Sequence[str] = ()
+    ) -> Frames:
+        return Frames(run.id, View(caller, self._versions.reader(run.version).graph), modes, start, namespaces)
 
 
 def _greeting(run: Run) -> bytes:
