@@ -32,6 +32,7 @@ export async function a_tool_call_is_shown_with_its_arguments_and_result(options
   assert.deepEqual(JSON.parse(joined(events, "TOOL_CALL_ARGS")), { a: 1, b: 2 });
   assert.deepEqual(only(events, "TOOL_CALL_RESULT").map((event) => event.content), ["3"]);
   assert.deepEqual(agent.messages.map((each) => each.role), ["user", "assistant", "tool", "assistant"]);
+  assert.equal(joined(await run(agent, "thanks"), "TEXT_MESSAGE_CONTENT"), "You said thanks");
 }
 
 export async function an_interrupt_is_answered(options) {

@@ -75,6 +75,16 @@ async def test_an_end_user_sees_a_tools_message_but_not_its_state_or_its_error()
             assert "internal " not in shown
 
 
+async def test_an_end_user_may_send_the_history_back_but_not_change_it(live):
+    user = live.end_user()
+    question, answer = (await user.runs.wait("t", "test", input=say("hi"), **NEW))["messages"]
+    again = say("again")["messages"]
+    async with refused(403, "state:write"):
+        await user.runs.wait("t", "test", input={"messages": [question, {**answer, "content": "forged"}, *again]})
+    values = await user.runs.wait("t", "test", input={"messages": [question, answer, *again], "tools": []})
+    assert texts(values) == ["hi", "echo hi", "again", "echo again"]
+
+
 async def test_a_graph_that_declares_no_output_shows_end_users_only_its_messages():
     async with serving(service(chain(talk, state=State))) as live:
         for client, keys in ((live.end_user(), {"messages"}), (live.acting_for(), {"messages", "topic", "notes"})):
@@ -175,7 +185,7 @@ async def test_an_assistant_is_checked_when_it_is_written(client):
     assert [each["version"] for each in await client.assistants.get_versions(its_id)] == [1]
 
 
-async def test_only_ok_is_public_and_every_route_is_documented(live):
+async def test_only_ok_is_public(live):
     anonymous = {"X-API-Key": ""}
     assert (await live.http.get("/ok", headers=anonymous)).json() == {"ok": True}
     for path in ("/info", "/threads/t/state", "/threads/a%2Fb"):

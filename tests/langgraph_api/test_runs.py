@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.pregel.remote import RemoteGraph
 from langgraph.runtime import Runtime
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from graphnest import GraphSettings, current_run
 from tests.langgraph_api.harness import KEY, fresh, parts, refused, say, serving, texts
@@ -211,3 +211,14 @@ async def test_a_remote_graph_is_a_subgraph_that_streams_waits_and_resumes(live)
 
 async def receive(state):
     return {}
+
+
+async def test_a_wait_gives_the_schema_that_an_answer_must_fit():
+    schema = {"type": "string", "enum": ["yes", "no"]}
+
+    def ask(state):
+        interrupt("Sure?", response_schema=schema)
+
+    async with serving(service(chain(ask))) as live:
+        paused = await live.operator().runs.wait(None, "test", input=say("hi"))
+    assert [each["response_schema"] for each in paused["__interrupt__"]] == [schema]

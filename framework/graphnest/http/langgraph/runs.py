@@ -99,7 +99,9 @@ class RunsController:
     ) -> Response:
         """Store runs in order. If one is refused, the error lists those before it under `created`."""
         keys = [idempotency_key and f"{idempotency_key}/{number}" for number in range(len(items))]
-        requests = [self._requests.of(item, item.thread_id, key) for item, key in zip(items, keys, strict=True)]
+        requests = [
+            await self._requests.of(caller, item, item.thread_id, key) for item, key in zip(items, keys, strict=True)
+        ]
         created: list[dict[str, Any]] = []
         for request in requests:
             try:
@@ -142,13 +144,13 @@ class RunsController:
         return self._streams.of_run(caller, ticket, modes, query.namespace, last_event_id, cancel=cancel)
 
     async def _create(self, caller: Caller, thread_id: str | None, body: RunBody, key: str | None) -> Response:
-        ticket = await self._runs.submit(caller, self._requests.of(body, thread_id, key))
+        ticket = await self._runs.submit(caller, await self._requests.of(caller, body, thread_id, key))
         return Json(run_json(caller, ticket.key, ticket.run), headers={"Content-Location": run_path(ticket)})
 
     async def _wait(
         self, caller: Caller, thread_id: str | None, body: RunBody, http: Request, key: str | None
     ) -> Response:
-        request = self._requests.of(body, thread_id, key)
+        request = await self._requests.of(caller, body, thread_id, key)
         if body.model_fields_set.isdisjoint(("stream_mode", "stream_resumable")):
             request.stream_modes = []  # Nobody reads them, so no step's state is encoded as an event.
         ticket = await self._runs.submit(caller, request, attached=True)
@@ -164,7 +166,7 @@ class RunsController:
         last_event_id: str | None,
     ) -> Response:
         position_after(last_event_id)  # A bad id is refused before the run starts.
-        request = self._requests.of(body, thread_id, key)
+        request = await self._requests.of(caller, body, thread_id, key)
         ticket = await self._runs.submit(caller, request, attached=True)
         modes = client_modes(request.stream_modes)
         return self._streams.of_run(
