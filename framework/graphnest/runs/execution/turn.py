@@ -72,7 +72,7 @@ class Turn:
         with lifecycle or nullcontext():
             async with aclosing(cast(Any, stream(start.input, self._config(start), **options))) as parts:
                 async for part in parts:
-                    namespace, mode, data = part if nested else ((), *part)
+                    namespace, mode, data = part if nested else ((), part[0], part[1])
                     if lifecycle:
                         lifecycle.see(namespace, mode, data)
                     if shown.subgraphs or not namespace:
