@@ -158,7 +158,7 @@ async def test_the_picked_version_and_the_settings_form_reach_the_run(console, m
     page = console.page
     await page.get_by_label("Version", exact=True).select_option("1.0.0")
     await expect(console.node("tools")).to_have_count(0)
-    await expect(page.get_by_role("heading", name="No drawing of 1.0.0")).to_be_visible()
+    await expect(console.node("generate")).to_be_visible()
     await console.button("Settings").click()
     await page.get_by_label("System prompt").fill("Be brief.")
     await page.get_by_label("Temperature").fill("7")

@@ -35,7 +35,7 @@ class GraphsController:
         """The nodes and edges. `xray`, and the nodes' metadata, need `state:write`."""
         if query.xray:
             caller.require(STATE_WRITE, "Looking into subgraphs")
-        _, graph = await self._graph(caller, assistant_id)
+        _, graph = await self._graph(caller, assistant_id, query.version)
         drawing = await graph.pregel.aget_graph(xray=query.xray)
         nodes = [_node(node, caller) for node in drawing.nodes.values()]
         return Json({"nodes": nodes, "edges": drawing.to_json()["edges"]})
@@ -70,9 +70,9 @@ class GraphsController:
         found = graph.pregel.get_subgraphs(namespace=namespace or None, recurse=query.recurse)
         return Json({name: self._schemas(each) for name, each in found if isinstance(each, Pregel)})
 
-    async def _graph(self, caller: Caller, assistant_id: str) -> tuple[Version, Graph]:
+    async def _graph(self, caller: Caller, assistant_id: str, label: str | None = None) -> tuple[Version, Graph]:
         assistant = await self._assistants.get(caller, assistant_id)
-        version = self._versions.find(assistant.graph_version)
+        version = self._versions.find(label or assistant.graph_version)
         if not version.is_shaped:
             return version, version.graph
         return version, await version.graph_for(version.thaw(version.freeze([assistant.graph_settings])))

@@ -62,6 +62,7 @@ class DeleteQuery(ApiBody):
 
 
 class GraphQuery(ApiBody):
+    version: str | None = Field(None, max_length=100, description="Draw this version, not the assistant's.")
     xray: int | bool = Field(
         False, description="Draw subgraphs too: all, or to this depth.", union_mode="left_to_right"
     )

@@ -3,7 +3,7 @@
 import { get, path } from "../api.js";
 import { h } from "../dom.js";
 import { drawing } from "../graph/drawing.js";
-import { empty, load } from "../ui/states.js";
+import { load } from "../ui/states.js";
 
 const TERMINALS = new Map([
   ["__start__", "start"],
@@ -29,10 +29,7 @@ export class GraphPanel {
 
   show(service, version) {
     load(this.#slot, async () => {
-      if (version !== service.default) {
-        return empty("modules", `No drawing of ${version}`, `The API draws the default version, ${service.default}.`);
-      }
-      const { nodes, edges } = await get(path`assistants/${service.name}/graph`);
+      const { nodes, edges } = await get(path`assistants/${service.name}/graph`, { version });
       const drawn = drawing({
         title: `The graph of version ${version}`,
         nodes: nodes.map(node),
