@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
 from fastapi.telemetry import TelemetryConfig
 from starlette.middleware.cors import CORSMiddleware
 
@@ -35,11 +36,11 @@ _TELEMETRY: TelemetryConfig = {
 
 class Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        routes = self.router.routes
-        routes[:] = [each.route if isinstance(each, DeferredRoute) else each for each in routes]
-        document = super().openapi()
-        document.setdefault("components", {})["securitySchemes"] = _SCHEMES
-        return document
+        if self.openapi_schema is None:
+            routes = [each.route if isinstance(each, DeferredRoute) else each for each in self.routes]
+            self.openapi_schema = get_openapi(title=self.title, version=self.version, routes=routes)
+            self.openapi_schema.setdefault("components", {})["securitySchemes"] = _SCHEMES
+        return self.openapi_schema
 
 
 def new_api(lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]) -> FastAPI:

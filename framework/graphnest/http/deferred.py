@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from re import Pattern
+from urllib.parse import unquote
 
 from fastapi.routing import APIRoute
 from starlette._utils import get_route_path
@@ -31,9 +32,18 @@ class DeferredRoute(BaseRoute):
         return compile_path(self.path)[0]
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        if self._prefix not in scope["path"] or not self._pattern.match(get_route_path(scope)):
+        """A `%2F` stays inside its segment, so an id may hold `/`. The decoded path cannot tell the two apart."""
+        if self._prefix not in scope["path"]:
             return Match.NONE, {}
-        return self.route.matches(scope)
+        if b"%2f" not in (raw := scope.get("raw_path") or b"").lower():
+            return self._matches(scope)
+        path = "/".join(unquote(each).replace("%", "%25").replace("/", "%2F") for each in raw.split(b"/"))
+        match, found = self._matches({**scope, "path": path})
+        given = found.get("path_params", {}).items()
+        return match, {**found, "path_params": {name: unquote(str(value)) for name, value in given}}
+
+    def _matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return self.route.matches(scope) if self._pattern.match(get_route_path(scope)) else (Match.NONE, {})
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.route.handle(scope, receive, send)

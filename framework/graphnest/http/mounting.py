@@ -93,6 +93,3 @@ def _endpoint(route: Route) -> Callable[..., Any]:
     returns = hints.get("return", inspect.Signature.empty)
     endpoint.__signature__ = inspect.Signature(parameters, return_annotation=None if returns is type(None) else returns)  # type: ignore[attr-defined]
     return endpoint
-
-
-_SECURITY, _credentials = SECURITY, credentials_of

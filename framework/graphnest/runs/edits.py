@@ -41,6 +41,9 @@ class ThreadEdits:
         async with self._access.editing(key) as edit:
             _require_unguarded(edit.thread, "edited")
             version = edit.thread.version or self._versions.for_new_thread("", key.thread_id, ())
+            if version not in self._versions:
+                message = f"The thread has version {version}, which this replica lacks. Another graph would lose state."
+                raise Conflict(message, code="version_gone")
             thread = replace(edit.thread, version=version)
             graph = await self._threads.graph(thread)
             with entered(context := self._context(caller, key, thread)):

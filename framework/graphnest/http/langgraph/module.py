@@ -6,7 +6,6 @@ from graphnest.http.langgraph.info import InfoController
 from graphnest.http.langgraph.requests import RunRequests
 from graphnest.http.langgraph.run_records import RunRecordsController
 from graphnest.http.langgraph.runs import RunsController
-from graphnest.http.langgraph.slashes import AfterThreadRoutes, BeforeThreadRoutes
 from graphnest.http.langgraph.states import StatesController
 from graphnest.http.langgraph.streaming.streams import ApiStreams
 from graphnest.http.langgraph.threads import ThreadsController
@@ -22,7 +21,6 @@ from graphnest.runs.watch import ThreadWatch
     exports=[ThreadEdits, ThreadSearch],
     is_global=True,
     controllers=[
-        BeforeThreadRoutes,
         RunsController,
         RunRecordsController,
         StatesController,
@@ -31,7 +29,6 @@ from graphnest.runs.watch import ThreadWatch
         AssistantsController,
         GraphsController,
         InfoController,
-        AfterThreadRoutes,
     ],
 )
 class LangGraphApiModule:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from graphnest.auth import Gatekeeper
 from graphnest.context import Caller
 from graphnest.errors import GraphnestError
-from graphnest.http.mounting import _SECURITY, CALLER, _credentials
+from graphnest.http.mounting import CALLER, SECURITY, credentials_of
 from graphnest.http.responses import Json, as_error, error_body, error_headers
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -36,13 +36,13 @@ def route(responses: dict[int, Any] | None = None, **extra: Any) -> dict[str, An
         "4XX": {"model": OpenAiErrorBody, "description": "The request was refused."},
         "5XX": {"model": OpenAiErrorBody, "description": "The run, a model or the database failed."},
     }
-    document = {"security": _SECURITY, **extra}
+    document = {"security": SECURITY, **extra}
     return {"public": True, "tags": ["OpenAI"], "responses": {**errors, **(responses or {})}, "openapi_extra": document}
 
 
 async def guarded(gatekeeper: Gatekeeper, request: Request, work: Callable[[Caller], Awaitable[Response]]) -> Response:
     try:
-        caller = request.scope[CALLER] = await gatekeeper.identify(_credentials(request))
+        caller = request.scope[CALLER] = await gatekeeper.identify(credentials_of(request))
         return await work(caller)
     except Exception as raised:
         error = as_error(raised)
