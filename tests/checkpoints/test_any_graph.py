@@ -1,5 +1,6 @@
 """Graphs that ask more of a saver than most, inside a service."""
 
+import asyncio
 import operator
 import time
 from typing import Annotated, TypedDict
@@ -12,7 +13,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
 from graphnest import CHECKPOINTER
-from graphnest.checkpoints import Logs, Thresholds
+from graphnest.checkpoints import Logs, Thresholds, unaided
 from graphnest.testing import TestApp
 from tests.support.graphs import chain, echo, service
 
@@ -76,6 +77,33 @@ async def test_a_node_can_call_a_subgraph_synchronously_and_pause_in_it(kind, ca
         assert (await app.generate("go", thread_id="t"))["status"] == "waiting"
         assert (await app.generate(resume="yes", thread_id="t"))["text"] == "left right yes"
     assert ran == ["left"]
+
+
+@pytest.mark.parametrize("saver", ["graphnest", "mongodb-saver"])
+async def test_a_sync_batch_in_an_async_node_works_or_fails_by_name(saver, request, monkeypatch):
+    monkeypatch.setattr(unaided, "PATIENCE_SECONDS", 0.05)
+    subgraph = chain(lambda state: {"notes": ["!"]}, state=Notes).compile()
+
+    async def outer(state):
+        results = subgraph.batch([{"notes": [letter]} for letter in "abc"])
+        return {"messages": [AIMessage("".join(note for result in results for note in result["notes"]))]}
+
+    url = None if saver == "graphnest" else request.getfixturevalue("mongo_url")
+    async with TestApp(service(chain(outer)), database_url=url, env={"GRAPHNEST_CHECKPOINTER": saver}) as app:
+        reply = await app.client.post("/generate", json={"message": "go", "thread_id": "t"})
+
+    assert ("a!b!c!" if saver == "graphnest" else "sync_call_on_loop") in reply.text
+
+
+async def test_a_subgraph_that_is_awaited_in_a_thread_is_not_taken_to_hold_the_loop():
+    loop = asyncio.get_running_loop()
+    subgraph = chain(lambda state: {"notes": [str(unaided.holds(loop))]}, state=Notes).compile()
+
+    async def outer(state):
+        return {"messages": (await asyncio.to_thread(subgraph.invoke, {"notes": []}))["notes"]}
+
+    async with TestApp(service(chain(outer))) as app:
+        assert (await app.generate("go"))["messages"][-1]["content"] == "False"
 
 
 async def test_a_sync_call_that_needs_stored_history_fails_by_name_and_leaves_the_thread_usable():

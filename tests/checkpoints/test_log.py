@@ -3,6 +3,8 @@
 import asyncio
 import random
 import time
+from decimal import Decimal
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -11,6 +13,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import empty_checkpoint
 
 from graphnest.checkpoints import MISSING, CheckpointSettings, Head, Logs, Unstorable
+from graphnest.checkpoints.codec.encoder import Encoder
 from graphnest.context import Owner
 from graphnest.errors import Invalid, Unavailable
 from graphnest.storage import Handle, Storage
@@ -225,6 +228,22 @@ async def test_another_owner_cannot_read_pages_even_with_the_head(source):
 
 
 @on_sqlite_only
+async def test_bulk_data_is_not_walked_while_unchanged_and_every_edit_in_place_is_stored(source):
+    rows = [{"id": number, "tags": ["a"]} for number in range(300)]
+    log = await cold(source)
+    await log.load()
+    log.put_value("rows", "first", rows)
+
+    with patch.object(Encoder, "encode", side_effect=AssertionError("walked")):
+        log.put_value("rows", "same", rows)
+    assert await log.get_value("rows", "same") == rows
+
+    for number, edit in enumerate([1, True, 1.0, [1], (1,), {1}, b"1", bytearray(b"1"), Decimal(1), Decimal(2)]):
+        rows[150]["id"] = edit
+        log.put_value("rows", str(number), rows)
+        assert repr(await log.get_value("rows", str(number))) == repr(rows)
+
+
 async def test_a_refused_value_stages_nothing_and_the_log_goes_on(source):
     async with source.writing("t") as log:
         with pytest.raises(Unstorable):

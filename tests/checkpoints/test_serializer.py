@@ -18,7 +18,17 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, RemoveMessage, ToolMessage
 from langgraph.store.base import Item
 from langgraph.types import Command, Interrupt, Overwrite, Send
-from pydantic import BaseModel, ConfigDict, PrivateAttr, RootModel, SecretStr, create_model, field_validator
+from pydantic import (
+    AnyUrl,
+    BaseModel,
+    ConfigDict,
+    HttpUrl,
+    PrivateAttr,
+    RootModel,
+    SecretStr,
+    create_model,
+    field_validator,
+)
 
 from graphnest.checkpoints import MAX_VALUE_BYTES, Serializer, Unloadable, Unstorable
 from graphnest.errors import TooLarge
@@ -144,6 +154,19 @@ def test_anything_else_fails_on_write_naming_type_and_channel(value, named):
     with pytest.raises(Unstorable, match=f"`cart`.*{named}") as caught:
         Serializer().dumps({"inside": [value]}, "cart")
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_dataclass_that_extends_a_built_in_is_refused_as_it_could_not_be_loaded():
+    tagged = dataclasses.make_dataclass("Tagged", ["tag"], bases=(dict,))
+
+    with pytest.raises(Unstorable, match=r"Tagged.*extends a built-in"):
+        Serializer().dumps(tagged("a"), "cart")
+
+
+def test_pydantics_urls_come_back_as_themselves():
+    urls = [AnyUrl("file:///notes.txt"), HttpUrl("https://example.com/a?b=c")]
+
+    assert repr(Serializer().loads(Serializer().dumps(urls, "urls"), "urls")) == repr(urls)
 
 
 def test_nesting_and_size_are_bounded():

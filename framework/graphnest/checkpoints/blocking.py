@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 
 from graphnest.checkpoints.serializer import Serializer
 from graphnest.checkpoints.source import LogSource
-from graphnest.checkpoints.unaided import holds, would_block
+from graphnest.checkpoints.unaided import TASK_ID, holds, notice_holder, would_block
 
 T = TypeVar("T")
 _CONTEXT = "__graphnest_context"
@@ -81,8 +81,8 @@ class BlockingSaver(BaseCheckpointSaver[int]):
 
         A subgraph starts with a read, and hands that read's config to every later call. So the context rides in it.
         """
-        if config and "__pregel_task_id" in config.get("configurable", {}):
-            holds(self._source.loop)
+        if config and TASK_ID in config.get("configurable", {}):
+            notice_holder(self._source.loop, config["configurable"][TASK_ID])
             config["configurable"][_CONTEXT] = copy_context()
 
     def _as_caller(self, config: RunnableConfig, call: Coroutine[Any, Any, T]) -> T:
@@ -91,6 +91,9 @@ class BlockingSaver(BaseCheckpointSaver[int]):
 
     def _wait_for(self, config: RunnableConfig | None, call: Coroutine[Any, Any, T]) -> T:
         """Carries out a call about the thread that `config` names."""
+        if config and _CONTEXT in config.get("configurable", {}) and holds(self._source.loop):
+            call.close()
+            raise would_block()
         return self._wait(call)
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:

@@ -131,7 +131,7 @@ class Checkpointer(BlockingSaver):
         named = config and "thread_id" in config.get("configurable", {})
         active = self._source.active(_thread_id(config)) if config and named else None
         if active is None or not holds(self._source.loop):
-            return self._wait(call)
+            return super()._wait_for(config, call)
         with active.log.staging.lock:
             return run_unaided(call)
 

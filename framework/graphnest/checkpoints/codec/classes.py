@@ -86,6 +86,8 @@ class Classes:
         if issubclass(cls, BaseException):
             return Shape(ERROR)
         if tag := tag_of(cls):
+            if tag == OBJECT and issubclass(cls, dict | list | set | frozenset | tuple | str | bytes | int | float):
+                raise Refusal(f"`{dotted(name)}` is a dataclass that extends a built-in; hold that in a field instead")
             return self._named(cls, tag)
         if issubclass(cls, str | bytes | int | float | list | dict):
             return Shape(PLAIN)

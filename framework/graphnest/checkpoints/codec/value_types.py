@@ -1,4 +1,4 @@
-"""The standard library's value types, each with a plain form that fixed code turns back."""
+"""Common value types, each with a plain form that fixed code turns back."""
 
 import ipaddress
 import pathlib
@@ -10,6 +10,8 @@ from decimal import Decimal
 from typing import Any, Final, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
+
+from pydantic import AnyHttpUrl, AnyUrl, HttpUrl
 
 from graphnest.checkpoints.codec.trees import Refusal
 
@@ -52,6 +54,9 @@ def _restore_array(plain: list[Any]) -> Any:
 _FROM_TEXT: Final = (
     UUID,
     Decimal,
+    AnyUrl,
+    AnyHttpUrl,
+    HttpUrl,
     pathlib.Path,
     pathlib.PurePosixPath,
     pathlib.PureWindowsPath,

@@ -7,10 +7,12 @@ from graphnest.checkpoints.codec.decoder import Decoder
 from graphnest.checkpoints.codec.encoder import LONG, Encoder
 from graphnest.checkpoints.codec.trees import BYTES, LIST, NODE_BYTES, PAIRS, TEXT, Tree, pack, unpack
 from graphnest.checkpoints.sharing.entries import MESSAGE, Entries
-from graphnest.checkpoints.sharing.memo import Memo
+from graphnest.checkpoints.sharing.fingerprint import fingerprint
+from graphnest.checkpoints.sharing.memo import Bulk, Memo
 
 _MEMO_FACTOR: Final = 4
 _MEMO_SLACK: Final = 2**20
+_BULK_ITEMS: Final = 500
 
 
 class Interner(Encoder):
@@ -20,12 +22,22 @@ class Interner(Encoder):
         super().__init__(classes)
         self._entries, self._memo = entries, memo
         self._shared = 0  # how much of `size` is behind references
+        self._walked = 0  # how many items of lists and dicts were encoded one by one
 
     def dumps(self, value: Any, name: str) -> bytes:
         if self._memo.size > _MEMO_FACTOR * self._entries.weight + _MEMO_SLACK:
             self._memo.clear()  # most of it is old versions by now
-        self._shared = 0
-        return pack(self.encode(value, name))
+        known = self._memo.bulks.get(name)
+        found = known and fingerprint(value)
+        if known and found == known.fingerprint:
+            self.size = known.size
+            return known.packed
+        self._shared = self._walked = 0
+        packed = pack(self.encode(value, name))
+        # Long texts are quicker to look up than to hash, so only a value of small items gets a fingerprint.
+        if self._walked >= max(_BULK_ITEMS, self.size // LONG) and (found := found or fingerprint(value)):
+            self._memo.bulks[name] = Bulk(found, packed, self.size)
+        return packed
 
     def _long(self, value: str | bytes) -> Tree:
         number = self._memo.texts.get(value)
@@ -47,6 +59,7 @@ class Interner(Encoder):
                 trees.append(self._tree(item, depth))
         self._grow(hits + NODE_BYTES * len(value))
         self._shared += hits
+        self._walked += len(value)
         if self.size - self._shared - inline < LONG:
             return [LIST, *trees]
         return self._share(LIST, [t[0] if type(t) is list and type(t[0]) is int else pack(t) for t in trees], inline)
@@ -54,6 +67,7 @@ class Interner(Encoder):
     def _dict(self, value: dict[Any, Any], depth: int) -> Tree:
         inline = self.size - self._shared
         tree = super()._dict(value, depth)
+        self._walked += len(value)
         if self.size - self._shared - inline < LONG:
             return tree
         pairs = tree.items() if type(tree) is dict else zip(tree[1::2], tree[2::2], strict=True)

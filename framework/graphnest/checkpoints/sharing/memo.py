@@ -1,6 +1,6 @@
 """Live objects whose entries are known, so that an unchanged message is neither encoded nor decoded again."""
 
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 _SCALARS: Final = frozenset({str, int, float, bool, bytes, type(None)})
 _OBJECT_BYTES: Final = 1500  # a message and its snapshot, without their text
@@ -27,11 +27,20 @@ class Seen:
             return False
 
 
+class Bulk(NamedTuple):
+    """A value of many items, as it was last encoded."""
+
+    fingerprint: bytes
+    packed: bytes
+    size: int
+
+
 class Memo:
     def __init__(self) -> None:
         self.by_identity: dict[int, Seen] = {}
         self.by_number: dict[int, Seen] = {}
         self.texts: dict[str | bytes, int] = {}
+        self.bulks: dict[str, Bulk] = {}
         self.size = 0
 
     @property
@@ -51,6 +60,7 @@ class Memo:
         self.by_identity.clear()
         self.by_number.clear()
         self.texts.clear()
+        self.bulks.clear()
         self.size = 0
 
 
