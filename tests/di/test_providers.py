@@ -232,3 +232,13 @@ async def test_objects_exist_only_between_start_and_stop(app):
     for ask in (lambda: injector.get(Clock), injector.instances):
         with pytest.raises(LifecycleError, match="on_start"):
             ask()
+
+
+def test_a_given_value_can_be_read_before_the_start_and_a_built_one_cannot(app):
+    root = app(Provider("limit", use_value=1), Provider("made", use_factory=lambda: 1))
+
+    injector = Injector(root, overrides=[Provider("limit", use_value=2)])
+
+    assert injector.given("limit") == 2
+    with pytest.raises(LifecycleError, match="no `use_value`"):
+        injector.given("made")

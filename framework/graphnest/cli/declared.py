@@ -5,7 +5,6 @@ from typing import Any
 
 from graphnest.app import Application
 from graphnest.config import ConfigDir, ConfigSettings, ServiceInfo
-from graphnest.di.modules import ModuleReader
 from graphnest.errors import StartupError
 from graphnest.graphs import AbstractGraphBuilder, Declaration, Versions, selection
 
@@ -21,8 +20,7 @@ class Declared:
     @classmethod
     def of(cls, root: object) -> "Declared":
         injector = Application(root).injector
-        values = {t: b.provider.use_value for node in ModuleReader(root, ()).modules for t, b in node.bindings.items()}
-        declaration, service = values[Declaration], values[ServiceInfo]
+        declaration, service = injector.given(Declaration), injector.given(ServiceInfo)
         versions = Versions(declaration, service, ConfigDir(ConfigSettings()), injector)
         by_label = {builder.version: builder for builder in declaration.builders}
         if not by_label:

@@ -62,6 +62,8 @@ def _need(target: Callable[..., Any], parameter: Parameter) -> Need:
 
 def _evaluate(target: Callable[..., Any], name: str, hint: object) -> Any:
     """Evaluates one hint alone, so that a failure names its parameter and the return hint does not matter."""
+    if isinstance(hint, type):
+        return hint
     holder = SimpleNamespace(__annotations__={name: hint})
     try:
         return get_type_hints(holder, _namespace(target, name), {}, include_extras=True)[name]

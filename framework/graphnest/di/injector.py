@@ -43,6 +43,7 @@ class Injector:
         self._plan = Plan(root_module, [own, *extra_imports], overrides)
         self._scopes = RunScopes()
         self._lifecycle = Lifecycle(self._plan)
+        self._marks: dict[type, list[tuple[str, object]]] = {}
         self.container = compile_container(self._plan, self._scopes)
 
     async def __aenter__(self) -> Self:
@@ -67,6 +68,13 @@ class Injector:
             )
         return binding.slot()
 
+    def given(self, token: Token) -> Any:
+        """The `use_value` of `token`'s provider, overrides applied. Works before the start."""
+        binding = self._only(token)
+        if not binding.provider.has_value:
+            raise LifecycleError(f"`{binding.name}` is built at the start, and has no `use_value`. Ask with `get`.")
+        return binding.provider.use_value
+
     def tokens(self) -> list[Token]:
         """Every token that has a provider. Works before the start."""
         return list(dict.fromkeys(token for node in self._plan.modules for token in node.bindings))
@@ -87,7 +95,7 @@ class Injector:
         """`(bound method, mark, instance)` for each mark of this kind on a singleton. Works from `on_start` on."""
         self._refuse_run_scoped_marks(kind)
         instances = [each.instance for each in self._lifecycle.instances]
-        return [(getattr(each, name), value, each) for each in instances for name, value in marks_of(type(each), kind)]
+        return [(getattr(it, name), value, it) for it in instances for name, value in self._marks_of(type(it), kind)]
 
     def routes(self) -> list[Route]:
         """The routes of all controllers, each controller's in the order written. Works from `on_start` on."""
@@ -112,10 +120,16 @@ class Injector:
         fix = "Inject it into a provider of the module that you mean."
         raise DuplicateProviderError(f"`{name_of(token)}` is ambiguous: {owners} each provide it.", fix)
 
+    def _marks_of(self, cls: type, kind: type[T]) -> list[tuple[str, T]]:
+        """Each class is scanned once, for marks of all kinds."""
+        if cls not in self._marks:
+            self._marks[cls] = list(marks_of(cls, object))
+        return [(name, value) for name, value in self._marks[cls] if isinstance(value, kind)]
+
     def _refuse_run_scoped_marks(self, kind: type[object]) -> None:
         for _, cls, _, scope in self.declared():
-            if scope == "run" and cls and (found := next(marks_of(cls, kind), None)):
+            if scope == "run" and cls and (found := self._marks_of(cls, kind)):
                 raise ScopeError(
-                    f"`{cls.__name__}.{found[0]}` is looked for at the start, but its class is run-scoped.",
+                    f"`{cls.__name__}.{found[0][0]}` is looked for at the start, but its class is run-scoped.",
                     "Make the class a singleton, and inject what lives for one run as `PerRun[...]`.",
                 )
