@@ -1,21 +1,27 @@
 """A module, assembled into a running service."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 
 from fastapi import FastAPI
 from pydantic_settings import BaseSettings
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from graphnest.auth import Gatekeeper
 from graphnest.config import ServiceInfo, check_unknown_variables
 from graphnest.di import Injector, Provider
-from graphnest.errors import StartupError
+from graphnest.errors import StartupError, Unavailable
 from graphnest.graphs import Versions
 from graphnest.http.api import new_api
 from graphnest.http.mounting import mount
+from graphnest.http.responses import Json, error_body
 from graphnest.runs import Engine
 
 Overrides = Sequence[type | Provider]
+_NOT_STARTED = (
+    "The service is not running, as its lifespan has not been entered. Use `with TestClient(app)`, or, where it is "
+    "mounted in another application, enter `app.router.lifespan_context(app)` in that one's lifespan."
+)
 
 
 class Application:
@@ -27,6 +33,8 @@ class Application:
         check_unknown_variables(cls for cls in classes if isinstance(cls, type) and issubclass(cls, BaseSettings))
         self.api = new_api(lambda _: self.running())
         self.api.state.injector = self.injector
+        self.api.add_middleware(self._only_when_mounted)
+        self._is_mounted = False
 
     @asynccontextmanager
     async def running(self, *, take_runs: bool = True) -> AsyncIterator[None]:
@@ -35,13 +43,35 @@ class Application:
             engine = injector.get(Engine)
             await engine.build()
             self.api.title, self.api.version = injector.get(ServiceInfo).name, injector.get(Versions).default or "0"
-            mount(self.api, injector.routes(), injector.get(Gatekeeper))
-            try:
-                if take_runs:
-                    await engine.start()
-                yield
-            finally:
-                await engine.drain()
+            with self._mounted():
+                try:
+                    if take_runs:
+                        await engine.start()
+                    yield
+                finally:
+                    await engine.drain()
+
+    @contextmanager
+    def _mounted(self) -> Iterator[None]:
+        """Routes are bound to one start's providers, so they must not be left for the next."""
+        routes = self.api.router.routes
+        others = len(routes)
+        try:
+            mount(self.api, self.injector.routes(), self.injector.get(Gatekeeper))
+            self._is_mounted = True
+            yield
+        finally:
+            self._is_mounted = False
+            del routes[others:]
+
+    def _only_when_mounted(self, app: ASGIApp) -> ASGIApp:
+        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+            if self._is_mounted or scope["type"] != "http":
+                await app(scope, receive, send)
+            else:
+                await Json(error_body(Unavailable(_NOT_STARTED)), Unavailable.status)(scope, receive, send)
+
+        return guarded
 
 
 def create_app(root: object, *, overrides: Overrides = ()) -> FastAPI:

@@ -10,11 +10,18 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 
+from graphnest.checkpoints import Unstorable
 from graphnest.context import to_json
 from graphnest.errors import GraphnestError, Invalid
 
 logger = logging.getLogger(__name__)
 _CODES = {400: "bad_request", 404: "not_found", 405: "method_not_allowed", 413: "too_large"}
+# Why Python's JSON parser gives up, besides bad syntax. FastAPI reports them all with one vague sentence.
+_UNPARSED: dict[type, str] = {
+    RecursionError: "The body is nested too deeply.",
+    UnicodeDecodeError: "The body is not UTF-8.",
+    ValueError: "The body holds an integer with too many digits.",
+}
 
 
 class Json(Response):
@@ -53,11 +60,15 @@ def error_headers(error: GraphnestError) -> dict[str, str]:
 
 def as_error(error: Exception) -> GraphnestError:
     """What the caller is told of any exception. The input is never echoed, since it may hold secrets."""
+    if isinstance(error, Unstorable) and "run_id" not in error.details:
+        return Invalid(error.message, code=error.code)  # No run wrote the value, so the request brought it.
     if isinstance(error, GraphnestError):
         return error
     if isinstance(error, RequestValidationError):
         return Invalid(" ".join(map(_problem, error.errors()[:5])))
     if isinstance(error, HTTPException):
+        if error.detail == "There was an error parsing the body" and type(error.__cause__) in _UNPARSED:
+            return Invalid(_UNPARSED[type(error.__cause__)])
         refusal = GraphnestError(str(error.detail), code=_CODES.get(error.status_code, "http_error"))
         refusal.status = error.status_code
         return refusal
