@@ -7,6 +7,16 @@ from tests.support.commands import SERVICE, answer, started
 from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
+GRAPH = """
+import os
+from langgraph.graph import START, MessagesState, StateGraph
+
+def say(state):
+    return {"messages": [("ai", f"first {os.environ['NAME']}")]}
+
+graph = StateGraph(MessagesState).add_node(say).add_edge(START, "say").compile()
+"""
+
 
 def two_free_ports():
     while True:
@@ -16,23 +26,24 @@ def two_free_ports():
                 return port
 
 
-def test_dev_serves_all_services_survives_a_syntax_error_and_stops_them(write):
-    write("shop.py", SERVICE)
-    write("desk.py", SERVICE.replace('"shop"', '"desk"').replace("ASKS = False", "ASKS = True"))
-    write("pyproject.toml", '[tool.graphnest]\nservices = {shop = "shop:ShopModule", desk = "desk:ShopModule"}')
+def test_dev_serves_a_module_and_a_langgraph_json_survives_a_syntax_error_reloads_and_stops(write):
+    asking = SERVICE.replace("ASKS = False", "ASKS = True")
+    write("shop.py", asking + "def broken(:")
+    write("desk/graph.py", GRAPH)
+    write("desk/langgraph.json", '{"graphs": {"desk": "./graph.py:graph"}, "env": {"NAME": "Ada"}}')
+    write("pyproject.toml", '[tool.graphnest]\nservices = {shop = "shop:ShopModule", desk = "desk/langgraph.json"}')
     port = two_free_ports()
 
     with started("dev", "--port", port) as dev:
-        assert wait_until(lambda: answer(port), 90) == "first"
-        assert "[offline model]" in wait_until(lambda: answer(port + 1), 90)
+        assert wait_until(lambda: answer(port + 1), 90) == "first Ada"
         assert f"desk | http://127.0.0.1:{port + 1}   console: http://127.0.0.1:{port + 1}/console" in dev.log()
-
-        write("shop.py", SERVICE + "def broken(:")
         wait_until(lambda: "shop | Stopped with status 1" in dev.log(), 90)
         assert "shop | SyntaxError" in dev.log()
 
-        write("shop.py", SERVICE.replace('"first"', '"again"'))
-        assert wait_until(lambda: answer(port), 90) == "again"
+        write("desk/graph.py", GRAPH.replace("first", "again"))
+        write("shop.py", asking)
+        assert "[offline model]" in wait_until(lambda: answer(port), 90)
+        assert wait_until(lambda: answer(port + 1), 90) == "again Ada"
 
         children = psutil.Process(dev.pid).children()
         dev.send_signal(signal.SIGINT)

@@ -171,6 +171,15 @@ async def test_each_thread_that_is_left_out_is_reported_and_a_second_run_goes_on
     assert "'good': It has changed in the source" in (await importing("--user-key", "user_id")).output
 
 
+@pytest.fixture
+def _in_the_foreground():
+    """A shell starts background jobs with Ctrl-C ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("_in_the_foreground")
 def test_ctrl_c_in_the_middle_of_a_thread_loses_nothing(graphnest, stock, shop, mongo_url, monkeypatch):
     for thread_id in ("first", "second"):
         before = asyncio.run(talk(stock, thread_id, "hi"))

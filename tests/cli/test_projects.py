@@ -19,6 +19,8 @@ from tests.support.waiting import wait_until
 
 REPOSITORY = Path(__file__).parents[2]
 COMMIT = "a" * 40
+# Only the plugin that a new project installs.
+PYTEST = ("-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "asyncio")
 
 
 def run(*command, **options):
@@ -57,12 +59,12 @@ def test_a_new_project_passes_its_tests_on_its_own_wheel_before_and_after_adding
     assert graphnest("new", "help-desk", "--vendor").status == 0
     os.chdir("help-desk")
     python = installed(Path("requirements.txt").read_text().splitlines()[-1], tmp_path / "venv")
-    assert "2 passed" in run(python, "-m", "pytest", "-q", "-p", "no:hypothesispytest")
+    assert "2 passed" in run(python, *PYTEST)
 
     assert "`HelpDeskV1_1`, version 1.1.0" in run(python, "-m", "graphnest", "add", "version")
     assert "`HelpDeskV2_0`, version 2.0.0" in run(python, "-m", "graphnest", "add", "version", "--major")
 
-    assert "2 passed" in run(python, "-m", "pytest", "-q", "-p", "no:hypothesispytest")
+    assert "2 passed" in run(python, *PYTEST)
     checked = graphnest("check", "--no-probe").output
     assert "graph 1.1.0 (default)" in checked
     assert "graph 2.0.0:" in checked
