@@ -8,18 +8,18 @@ from unittest.mock import patch
 
 import pytest
 
+from tests.docs.manual import PAGES, TUTORIAL, name_of, read
 from tests.docs.runner import run_page
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-PAGES_WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")]
+# The tutorial's blocks are the files of a project, which test_projects.py builds.
+PAGES_WITH_EXAMPLES = [page for page in PAGES if "```python" in read(page) and page != TUTORIAL]
 
 
-@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=name_of)
 async def test_examples_run(page, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     with patch.dict(os.environ):
-        assert await run_page(page) == page.read_text(encoding="utf-8").count("```python")
+        assert await run_page(page) == read(page).count("```python")
 
 
 def write_page(*blocks):
