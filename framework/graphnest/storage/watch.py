@@ -55,9 +55,9 @@ class Watch(Generic[T]):
         self._poller = asyncio.create_task(self._poll_forever())
 
     async def stop(self) -> None:
-        if self._poller is not None:
+        while self._poller is not None and not self._poller.done():
             self._poller.cancel()
-            await asyncio.wait([self._poller])
+            await asyncio.wait([self._poller], timeout=1)  # A driver's own timeout can swallow a cancellation.
         if self._handlers:
             _, late = await asyncio.wait(self._handlers, timeout=STOP_GRACE_SECONDS)
             for task in late:
@@ -106,6 +106,8 @@ class Watch(Generic[T]):
         if key in running_at_read:
             if running_at_read[key] != stored.revision:
                 self._look_again_after(key)
+        elif key in self._running:
+            self._look_again_after(key)
         elif key not in self._backoffs or self._backoffs[key].until <= time.time():
             await self._slots.acquire()
             self._running[key] = stored.revision

@@ -13,6 +13,7 @@ from langgraph.types import Interrupt, StreamMode
 from graphnest.context import Event, to_json, to_plain
 from graphnest.graphs import Graph, Version, config_of
 from graphnest.runs.entry.rights import own_keys
+from graphnest.runs.execution.graph_context import graph_context
 from graphnest.runs.execution.lifecycle import Lifecycle
 from graphnest.runs.execution.opening import Start
 from graphnest.runs.execution.progress import Progress
@@ -60,7 +61,7 @@ class Turn:
         lifecycle = Lifecycle(self._publish) if "lifecycle" in shown.modes else None
         nested = shown.subgraphs or lifecycle is not None
         options: dict[str, Any] = {
-            "context": None if run.spec.context is None else copy.deepcopy(run.spec.context),
+            "context": graph_context(self.graph.pregel.context_schema, run.spec.context),
             "stream_mode": list({"values", "updates", *shown.modes, *(("tasks",) if lifecycle else ())} & _GRAPH_MODES),
             "interrupt_before": run.interrupt_before,
             "interrupt_after": run.interrupt_after,
