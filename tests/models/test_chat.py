@@ -114,8 +114,6 @@ async def test_a_sync_node_can_invoke_and_stream(model_server):
     async with chat_model(model_server) as model:
         with in_run(streaming=True) as run:
             assert (await drive(graph_of(answer), run)).text == "Second."
-        with pytest.raises(RuntimeError, match="ainvoke"):
-            model.invoke("On the loop.")
     assert sorted(streamed_text(run).replace(".", " ").split()) == ["First", "Second"]
     assert [item["node"] for item in run.timeline] == ["answer", "answer"]
 

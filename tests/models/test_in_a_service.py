@@ -7,9 +7,12 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from graphnest import AbstractGraphBuilder, ModelInitializer, UniversalGraphModule, module
+from graphnest.errors import GraphnestError
+from graphnest.models import blocking
 from graphnest.testing import TestApp
-from tests.models.harness import VENDORS
-from tests.support.model_server import HttpError, Reply
+from tests.models.harness import VENDORS, entry, started
+from tests.support.graphs import chain, service, streamed
+from tests.support.model_server import Gate, HttpError, Reply
 
 
 class Drafter(AbstractGraphBuilder):
@@ -55,3 +58,42 @@ async def test_a_providers_refusal_reaches_the_caller_with_its_wait(model_server
     async with TestApp(DrafterModule, config={"models": model_server.catalog()}) as app:
         response = await app.client.post("/generate", json={"message": "Hi"})
     assert (response.status_code, response.headers["Retry-After"]) == (429, "900")
+
+
+class Blocks(Drafter):
+    async def build_graph(self):
+        async def answer(state):
+            model = await self.models.initialize_chat_model()
+            await model.ainvoke("Open a shared connection.")
+            assert "".join(chunk.text for chunk in model.stream("Two. ")) == "Two. "
+            return {"messages": [model.invoke("Three."), await model.ainvoke("Four.")]}
+
+        return chain(answer)
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+async def test_a_blocking_call_in_an_async_node_works_and_is_counted(model_server, vendor):
+    model_server.script(*(Reply(text, usage=(7, 3)) for text in ("One. ", "Two. ", "Three. ", "Four.")))
+    async with TestApp(service(Blocks), config={"models": model_server.catalog(vendor)}) as app:
+        with pytest.warns(RuntimeWarning, match="stalls every run"):
+            *tokens, (_, final) = await streamed(app.client, message="Count.")
+    assert sorted("".join(token["text"] for _, token in tokens).split()) == ["Four.", "One.", "Three.", "Two."]
+    assert ([each["content"] for each in final["messages"][-2:]], final["usage"]["total_tokens"]) == (
+        ["Three. ", "Four."],
+        40,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:A blocking model call")
+async def test_a_call_that_blocks_the_loop_is_bounded_and_not_retried(model_server, monkeypatch):
+    models = {"chat": entry(model_server), "vectors": entry(model_server, kind="embedding")}
+    async with started(models) as initializer:
+        model = await initializer.initialize_chat_model()
+        embeddings = await initializer.initialize_embedding_model()
+        assert await embeddings.aembed_query("tea") == embeddings.embed_query("tea")
+        model_server.script(HttpError(429), Reply("Late.", gate=Gate()))
+        with pytest.raises(GraphnestError, match="rate limited"):
+            model.invoke("Hi")
+        monkeypatch.setattr(blocking, "MAX_STALL_SECONDS", 0.2)
+        with pytest.raises(GraphnestError, match="may take"):
+            model.invoke("Hi")

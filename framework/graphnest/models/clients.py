@@ -1,7 +1,8 @@
 """The connection pools that all of a service's models share."""
 
-from collections.abc import Callable, Hashable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from graphnest.models.endpoint import NO_KEY, Endpoint
@@ -14,6 +15,7 @@ CONNECT_SECONDS = 10
 MAX_CONNECTIONS = 2000
 KEEP_ALIVE_SECONDS = 4
 """Below the 5 s after which uvicorn, and so most local model servers, close an idle connection."""
+_own: ContextVar["Clients | None"] = ContextVar("graphnest_own_connections", default=None)
 
 
 class Clients:
@@ -27,7 +29,7 @@ class Clients:
         import httpx2
 
         if kind not in self._pools:
-            pool = kind(
+            pool = _divertible(kind)(
                 limits=httpx2.Limits(max_connections=MAX_CONNECTIONS, keepalive_expiry=KEEP_ALIVE_SECONDS),
                 follow_redirects=False,
             )
@@ -49,6 +51,31 @@ class Clients:
 
     async def aclose(self) -> None:
         await self._exits.aclose()
+
+
+@asynccontextmanager
+async def own_connections() -> AsyncIterator[None]:
+    """For a call that the service's event loop is blocked on, together with the shared connections."""
+    token = _own.set(clients := Clients())
+    try:
+        yield
+    finally:
+        _own.reset(token)
+        await clients.aclose()
+
+
+def is_stalling() -> bool:
+    """Whether the service's event loop is blocked until this call ends."""
+    return _own.get() is not None
+
+
+def _divertible(kind: Any) -> Any:
+    class Pool(kind):  # type: ignore[misc]
+        async def send(self, *args: Any, **options: Any) -> Any:
+            own = _own.get()
+            return await kind.send(own.pool(kind) if own else self, *args, **options)
+
+    return Pool
 
 
 def timeout_of(endpoint: Endpoint) -> "httpx2.Timeout":

@@ -10,6 +10,7 @@ from opentelemetry import trace
 
 from graphnest.context import RunContext, run_if_any
 from graphnest.errors import GraphnestError
+from graphnest.models.clients import is_stalling
 from graphnest.models.endpoint import Endpoint
 from graphnest.models.failures import BudgetExceeded
 from graphnest.models.limiter import StatelessRateLimiter
@@ -53,7 +54,10 @@ class Route:
             self._budget.check(run)
         started, span = time.time(), self._start_span()
         try:
-            result, spent = await self._limiter.execute_with_retry(partial(self._safely, attempt), may_retry=may_retry)
+            # The pauses of a call that blocks the event loop would hold up every other run.
+            result, spent = await self._limiter.execute_with_retry(
+                partial(self._safely, attempt), may_retry=lambda: may_retry() and not is_stalling()
+            )
         except BaseException as error:
             self._failed(run, started, span, error)
             raise

@@ -23,6 +23,7 @@ from graphnest.models.chat.chain import Chain
 from graphnest.models.chat.listeners import ChannelListener, QueueListener
 from graphnest.models.chat.simulated import as_chunk
 from graphnest.models.chat.tools import ToolSchemas
+from graphnest.models.clients import is_stalling
 
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
 
@@ -144,7 +145,7 @@ def _options(stop: list[str] | None, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 def _readers(manager: BaseRunManager | None, message_id: str) -> Listener | None:
     run = run_if_any()
-    if not (run and run.tokens.wanted and manager):
+    if not (run and run.tokens.wanted and manager) or is_stalling():
         return None
     stream = run.tokens.open(message_id, manager.metadata, manager.tags)
     return ChannelListener(stream) if stream else None

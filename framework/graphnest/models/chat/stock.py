@@ -8,8 +8,10 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import Runnable
 
+from graphnest.errors import GraphnestError
 from graphnest.models.chat.answer import Answer, Options
 from graphnest.models.chat.simulated import as_chunk
+from graphnest.models.clients import is_stalling
 from graphnest.models.endpoint import NO_KEY, Endpoint
 
 
@@ -41,10 +43,19 @@ class StockBackend:
         return dict(getattr(self.bound(options), "kwargs", {}) if "tools" in options else options)
 
 
+class _ProviderBackend(StockBackend):
+    """Its connections are its own, and belong to the service's event loop."""
+
+    def bound(self, options: Options) -> Runnable[LanguageModelInput, AIMessage]:
+        if is_stalling():
+            raise GraphnestError("In an async node, this provider's models take `ainvoke`, and no blocking call.")
+        return super().bound(options)
+
+
 def by_provider_name(endpoint: Endpoint, sampling: Mapping[str, Any]) -> StockBackend:
     from langchain.chat_models import init_chat_model
 
     spec = endpoint.spec
     access = {"api_key": endpoint.key or (spec.base_url and NO_KEY), "base_url": spec.base_url}
     arguments = {"max_retries": 0, **{k: v for k, v in access.items() if v}, **spec.options, **sampling}
-    return StockBackend(init_chat_model(spec.model, model_provider=spec.provider, **arguments), spec.timeout)
+    return _ProviderBackend(init_chat_model(spec.model, model_provider=spec.provider, **arguments), spec.timeout)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,11 +23,10 @@ class _Worker(Generic[M]):
     def __init__(self, load: Callable[[], M]) -> None:
         self._load = load
         self._model: M | None = None
-        self._turn = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "graphnest-local-model")
 
     async def run(self, job: Callable[[M], T]) -> T:
-        async with self._turn:
-            return await asyncio.to_thread(self._run, job)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, job)
 
     def _run(self, job: Callable[[M], T]) -> T:
         if self._model is None:
