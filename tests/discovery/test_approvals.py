@@ -2,7 +2,7 @@ import pytest
 from langgraph.types import interrupt
 
 from graphnest import Caller
-from graphnest.approvals import ApprovalClient
+from graphnest.approvals import ApprovalClient, chores
 from graphnest.reasoners import reasoner
 from graphnest.runs import Key, Threads
 from graphnest.tools import IDEMPOTENCY_KEY
@@ -56,6 +56,16 @@ async def test_a_wait_passes_through_a_service_in_between_and_outlives_the_calle
         async with harness.desk(url) as second:
             assert await output_of(second, paused) == [["Refunded 5."]]
     assert shop.get(Shop).done == [(5, "ann")]
+
+
+async def test_a_decision_is_signalled_through_each_service_so_nobody_has_to_poll(url, shop, monkeypatch):
+    looked = []
+    monkeypatch.setattr(chores, "_next_check", lambda record: looked.append(record.agent_id))
+    async with harness.shop(url, "middle", [Relay]), harness.desk(url) as desk:
+        paused = await relay(desk, ["middle__relay", {"calls": [REFUND]}], headers=user("ann"))
+        await eventually(lambda: {"shop", "middle"} <= set(looked))
+        await decide(shop, *await pending(shop))
+        assert await output_of(desk, paused) == [["Refunded 5."]]
 
 
 class Asks:

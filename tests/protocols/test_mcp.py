@@ -10,6 +10,8 @@ import pytest
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
+from graphnest.context import OPERATOR
+from graphnest.runs import Key, Threads
 from graphnest.testing import TestApp
 from graphnest.tools import IDEMPOTENCY_KEY
 from tests.discovery import harness
@@ -78,9 +80,8 @@ async def test_an_end_user_reaches_only_what_is_public(shop):
             with pytest.raises(MCPError, match="No tool is named"):
                 await client.call_tool(name, {"item": "tea"})
     chooser = user("ann", scope="settings:write")
-    for name, status in [("place", 403), ("wipe", 404)]:
-        body = {"version": "shared:tools", "input": {"input": {"name": name, "arguments": {"item": "tea"}}}}
-        assert (await shop.client.post("/generate", json=body, headers=chooser)).status_code == status
+    body = {"version": "shared:tools", "input": {"input": {"name": "place", "arguments": {"item": "tea"}}}}
+    assert (await shop.client.post("/generate", json=body, headers=chooser)).json()["code"] == "unknown_version"
     assert shop.get(Shop).done == []
 
 
@@ -91,6 +92,8 @@ async def test_a_key_makes_a_call_run_once_on_any_replica(shop, tmp_path):
         answers.append(await other.client.post("/mcp", json=call))
         assert shop.get(Shop).done + other.get(Shop).done == ["tea"]
     assert len({answer.json()["result"]["_meta"]["graphnest/call"]["run_id"] for answer in answers}) == 1
+    thread_id = answers[0].json()["result"]["_meta"]["graphnest/call"]["thread_id"]
+    assert (await shop.get(Threads).get(Key(OPERATOR.owner, thread_id))).expires_at
 
 
 async def test_a_client_that_gives_up_cancels_its_run(shop):

@@ -5,7 +5,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from graphnest import AIConfig, Caller, GraphService, UniversalGraphModule, module
-from graphnest.errors import Forbidden, NotFound, StartupError
+from graphnest.errors import Forbidden, Invalid, NotFound, StartupError
 from graphnest.reasoners import ReasonerContext, Reasoners, reasoner
 from graphnest.runs import Key, Runs
 from graphnest.testing import TestApp
@@ -33,6 +33,10 @@ class Planner:
         """Plan a task."""
         self.calls += 1
         return await ctx.ai(ctx.input.task, schema=Plan)
+
+    @reasoner
+    async def count(self, ctx):
+        return await ctx.ai("Count.", schema={"type": "object", "properties": {"n": {"type": "integer"}}})
 
     @reasoner
     async def say(self, ctx):
@@ -84,6 +88,21 @@ async def test_an_answer_that_does_not_fit_the_schema_is_the_models_failure(app,
     assert (response.status_code, response.json()["code"]) == (502, "bad_model_output")
 
 
+async def test_an_answer_is_checked_against_a_json_schema_too(app, model):
+    model.add({"n": 3}, {"n": "three"})
+    fits, misfits = [(await app.client.post("/reasoners/count", json={})).json() for _ in range(2)]
+    assert (fits["output"], misfits["code"]) == ({"n": 3}, "bad_model_output")
+
+
+async def test_an_assistant_cannot_name_a_reasoner_as_its_version(app):
+    body = {"graph_id": "test", "config": {"configurable": {"graph_version": "reasoner:whoami"}}}
+    response = await app.client.post("/assistants", json=body)
+    if response.is_success:
+        body = {"input": {"input": {}}, "assistant_id": response.json()["assistant_id"]}
+        response = await app.client.post("/generate", json=body)
+    assert response.json()["code"] == "unknown_version"
+
+
 async def test_a_stream_has_notes_tokens_and_the_output(app, model):
     model.add("Hello there.")
     events = await streamed(app.client, "/reasoners/say", input={"text": "Hi"}, stream=True)
@@ -112,8 +131,11 @@ async def test_a_reasoner_that_is_not_public_is_closed_to_end_users_by_every_way
     with pytest.raises(NotFound):
         await app.get(Reasoners).call(ANN, "internal")
     chooser = Caller("ann", scopes=("settings:write",))
-    with pytest.raises(Exception, match="only for other services"):
+    with pytest.raises(Invalid, match="There is no version"):
         await app.get(GraphService).generate(chooser, input={"input": {}}, version="reasoner:internal")
+    await app.client.post("/reasoners/internal", json={"thread_id": "t"}, headers={"X-User-Id": "ann"})
+    with pytest.raises(Exception, match="only for other services"):
+        await app.get(GraphService).generate(chooser, input={"input": {}}, thread_id="t")
     assert (await app.client.post("/reasoners/internal", json={})).json()["output"] == "secret"
 
 

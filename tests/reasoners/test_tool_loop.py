@@ -5,7 +5,7 @@ from langgraph.types import interrupt
 
 from graphnest import AbstractGraphBuilder, Caller, current_run, tool
 from graphnest.context import OPERATOR
-from graphnest.reasoners import Reasoners, ToolCallConfig, ToolLoop, reasoner
+from graphnest.reasoners import Reasoners, ToolLoop, reasoner
 from graphnest.runs import Runs
 from graphnest.testing import TestApp
 from graphnest.testing.scripted import ScriptedModel, tool_call
@@ -35,7 +35,7 @@ class Weather:
 class Asker:
     @reasoner
     async def ask(self, ctx):
-        config = ToolCallConfig(**ctx.input["tools"]) if "tools" in ctx.input else "discover"
+        config = ctx.input.get("tools", "discover")
         text, trace = await ctx.ai_with_tools("Go.", tools=config, **ctx.input.get("limits", {}))
         if ctx.input.get("pause"):
             interrupt(trace)

@@ -1,12 +1,17 @@
 """Tools inside a whole service, on its real journal."""
 
+import asyncio
 import json
 
+import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from graphnest import AbstractGraphBuilder, ToolsNode, UniversalGraphModule, current_run, module, tool
+from graphnest import AbstractGraphBuilder, McpRuntimeClient, ToolsNode, UniversalGraphModule, current_run, module, tool
+from graphnest.context import OPERATOR
+from graphnest.runs import RunRequest, Runs
 from graphnest.testing import TestApp
+from tests.support.graphs import chain, service
 from tests.support.ports import free_port
 from tests.tools.harness import asking
 
@@ -72,3 +77,40 @@ async def test_a_service_whose_server_is_down_is_ready_and_says_so():
         response = await app.client.get("/ready")
     assert response.status_code == 200
     assert "mcp:crm" in response.text
+
+
+class ByHand(AbstractGraphBuilder):
+    version = "1.0.0"
+
+    def __init__(self, client: McpRuntimeClient) -> None:
+        self.client, self.paid = client, asyncio.Event()
+
+    async def build_graph(self):
+        async def decide(state):
+            return {} if self.paid.is_set() else {"messages": asking(("pay", {"ask": False}), ("pay", {"ask": False}))}
+
+        async def act(state):
+            if not self.paid.is_set():
+                await self.client.execute_tool("pay", {"ask": False}, call_id="call0")
+                self.paid.set()
+                if state["messages"][0].text == "fail":
+                    raise ValueError("no luck")
+                await asyncio.Event().wait()
+
+        return chain(decide, act)
+
+
+@pytest.mark.parametrize("how", ["cancel", "fail"])
+async def test_a_result_from_execute_tool_is_kept_when_its_node_never_returns(how):
+    async with TestApp(service(ByHand, providers=[Till])) as app:
+        runs = app.get(Runs)
+        request = RunRequest(message=how, thread_id="t", settings=EVERY_TOOL)
+        ticket = await runs.submit(OPERATOR, request, attached=True)
+        await app.get(ByHand).paid.wait()
+        if how == "cancel":
+            await runs.cancel(ticket.key, ticket.run.id)
+        await runs.wait(ticket)
+        await app.generate("Hello", thread_id="t")
+        messages = (await app.client.get("/threads/t/state")).json()["values"]["messages"]
+    known, unknown = (each["content"] for each in messages if each["type"] == "tool")
+    assert (known, "may or may not" in unknown) == ("Paid with None.", True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, overload
 
 import msgspec
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from pydantic import BaseModel
 
@@ -48,6 +49,8 @@ class Durability(Protocol):
     def defer(self, kind: str, payload: bytes) -> None: ...
 
     def place(self, namespace: str) -> str: ...
+
+    def keep_result(self, result: ToolMessage) -> None: ...
 
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)

@@ -1,5 +1,6 @@
 """What a run spent."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -20,12 +21,16 @@ class Usage(msgspec.Struct, array_like=True):
     models: dict[str, ModelUsage] = {}
 
     def add(self, model_id: str, input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
-        spent = self.models.setdefault(model_id, ModelUsage())
-        spent.calls += 1
-        spent.input_tokens += input_tokens
-        spent.output_tokens += output_tokens
-        if cost is not None:
-            spent.cost = (spent.cost or 0.0) + cost
+        self.include({model_id: ModelUsage(1, input_tokens, output_tokens, cost)})
+
+    def include(self, models: Mapping[str, ModelUsage]) -> None:
+        for model_id, more in models.items():
+            spent = self.models.setdefault(model_id, ModelUsage())
+            spent.calls += more.calls
+            spent.input_tokens += more.input_tokens
+            spent.output_tokens += more.output_tokens
+            if more.cost is not None:
+                spent.cost = (spent.cost or 0.0) + more.cost
 
     @property
     def total_tokens(self) -> int:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from graphnest.context import RunContext
+from graphnest.context.usage import ModelUsage
 from graphnest.tools import ToolResult
 
 FACTS = "graphnest/call"
@@ -17,7 +19,7 @@ class Answer:
     text: str
     data: Any = None
     facts: dict[str, Any] = field(default_factory=dict)
-    """For a call that ran on a thread: `thread_id`, `run_id`, `usage`, and if it is `waiting` any `approvals`."""
+    """Any `usage` so far. A call on a thread adds `thread_id`, `run_id`, and if `waiting` any `approvals`."""
 
     @classmethod
     def of(cls, result: ToolResult, facts: dict[str, Any] | None = None) -> "Answer":
@@ -42,7 +44,13 @@ class Answer:
             **structured,
         }
 
-    def result(self) -> ToolResult:
+    def failed(self, reason: str) -> "Answer":
+        return Answer("error", reason, facts=self.facts)
+
+    def settle(self, run: RunContext, service: str) -> ToolResult:
+        """Take this as the call's last answer: `run` is charged for what `service` spent, as `model@service`."""
+        models = self.facts.get("usage", {}).get("models", {})
+        run.usage.include({f"{model_id}@{service}": ModelUsage(**spent) for model_id, spent in models.items()})
         if self.status == "success":
             return ToolResult(True, self.data, text=self.text)
         return ToolResult(False, self.data, self.text)

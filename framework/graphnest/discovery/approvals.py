@@ -9,7 +9,6 @@ from graphnest.config import ServiceInfo
 from graphnest.context import Caller, Parent
 from graphnest.discovery.transport import Transport
 from graphnest.errors import Conflict, NotFound
-from graphnest.tools import ToolResult
 
 STATUS, WITHDRAW = "graphnest/approval-status", "graphnest/approval-withdraw"
 """Methods of `/mcp` that only take another service's token."""
@@ -25,14 +24,14 @@ class SharedApprovals:
         self._no_run = Parent(service.name, "", "")
         foreign.owners = self
 
-    async def wait(self, service: str, pending: list[dict[str, Any]]) -> ToolResult | None:
-        """Pause the run for these approvals. If all have closed, return None to call again, or the result to give."""
+    async def wait(self, service: str, pending: list[dict[str, Any]]) -> str | None:
+        """Pause the run for these approvals. If all have closed, return None to call again, or why not to."""
         closed = await asyncio.gather(*(self._foreign.wait(service, each) for each in pending), return_exceptions=True)
         for each in closed:
             if isinstance(each, BaseException):
                 raise each
             if each.status in ("withdrawn", "expired"):
-                return ToolResult.failure(f"The request to approve this call is {each.status}, so it was given up.")
+                return f"The request to approve this call is {each.status}, so it was given up."
         await asyncio.sleep(_AGAIN_SECONDS)
         return None
 

@@ -65,11 +65,11 @@ class Children(RunHook):
         await mine.put(run.thread_id, child.thread_id, child, revision=ANY)
         while (answer := await self._ask(run, child, capability, call)).status == "pending":
             if given_up := await self._approvals.wait(child.service, answer.facts["approvals"]):
-                return given_up
+                return answer.failed(given_up).settle(run, child.service)
         if not answer.facts.get("waiting"):
             await mine.put(run.thread_id, child.thread_id, _closed(child), revision=ANY, durable=False)
             unanswered.discard(child)
-        return answer.result()
+        return answer.settle(run, child.service)
 
     def ending(self, key: Key, run: Run, context: RunContext) -> Iterable[tuple[str, bytes]]:
         """An earlier attempt, or the run whose pause this one ended, may have left children too."""
@@ -106,8 +106,8 @@ class Children(RunHook):
             if answer is None or answer.facts.get("waiting"):
                 await self._signals.send(child.service, "cancel", Key(run.caller.owner, child.thread_id))
         if answer.status == "pending":
-            return ToolResult.failure(f"`{call.spec.name}` needs approval, which only a run on a thread can wait for.")
-        return answer.result()
+            answer = answer.failed(f"`{call.spec.name}` needs approval, which only a run on a thread can wait for.")
+        return answer.settle(run, child.service)
 
     async def _cancel_abandoned(self, key: Key, _: bytes) -> None:
         mine, after = self._table.of(key.owner), None

@@ -6,10 +6,10 @@ from langgraph.errors import GraphBubbleUp
 
 from graphnest.context import Caller, Parent, RunContext, Secrets, entered
 from graphnest.di import Injector
+from graphnest.discovery.answer import Answer
 from graphnest.graphs import GraphSettings
-from graphnest.runs import RunSettings, SecretsProvider, new_id
+from graphnest.runs import SecretsProvider, new_id
 from graphnest.runs.entry.pressure import Pressure
-from graphnest.runs.state.store import ThreadStore
 from graphnest.tools import ToolExecutor, ToolResult, allow_tools
 
 _NO_SETTINGS = GraphSettings()
@@ -17,19 +17,13 @@ _NO_SETTINGS = GraphSettings()
 
 class DirectCalls:
     def __init__(
-        self,
-        executor: ToolExecutor,
-        injector: Injector,
-        secrets: SecretsProvider,
-        settings: RunSettings,
-        threads: ThreadStore,
+        self, executor: ToolExecutor, injector: Injector, secrets: SecretsProvider, pressure: Pressure
     ) -> None:
-        self._executor, self._injector, self._secrets = executor, injector, secrets
-        self._pressure = Pressure(settings, threads)
+        self._executor, self._injector, self._secrets, self._pressure = executor, injector, secrets, pressure
 
     async def call(
         self, caller: Caller, parent: Parent | None, name: str, arguments: dict[str, Any], key: str | None
-    ) -> ToolResult:
+    ) -> Answer:
         """The tool has a `current_run()` and a run scope, as in any run."""
         self._pressure.count_request(caller)
         run_id, secrets = new_id(), Secrets(await self._secrets.secrets_for(caller))
@@ -39,6 +33,7 @@ class DirectCalls:
         with entered(run), allow_tools([name], grant=True):
             try:
                 async with self._injector.run_scope():
-                    return await self._executor.execute(name, arguments, key=key)
+                    result = await self._executor.execute(name, arguments, key=key)
             except GraphBubbleUp:
-                return ToolResult.failure(f"The tool `{name}` tried to wait, but an idempotent one has no thread.")
+                result = ToolResult.failure(f"The tool `{name}` tried to wait, but an idempotent one has no thread.")
+        return Answer.of(result, {"usage": run.usage.report()} if run.usage.models else {})

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphnest.approvals.waits import guard
-from graphnest.context import Caller, Parent, digest
+from graphnest.context import Caller, Parent, Usage, digest
 from graphnest.discovery.answer import Answer
 from graphnest.discovery.direct import DirectCalls
-from graphnest.discovery.entries import Entries
 from graphnest.discovery.offers import Offer
 from graphnest.discovery.settings import DiscoverySettings
 from graphnest.discovery.signals import child_thread
@@ -34,10 +33,8 @@ class Call:
 
 
 class Incoming:
-    def __init__(
-        self, entries: Entries, direct: DirectCalls, runs: Runs, threads: Threads, settings: DiscoverySettings
-    ) -> None:
-        self._entries, self._direct, self._runs, self._threads = entries, direct, runs, threads
+    def __init__(self, direct: DirectCalls, runs: Runs, threads: Threads, settings: DiscoverySettings) -> None:
+        self._direct, self._runs, self._threads = direct, runs, threads
         self._max_depth = settings.max_call_depth
 
     async def answer(self, call: Call) -> Answer:
@@ -52,7 +49,7 @@ class Incoming:
                 return await self._run(call, call.offer.request(plain_arguments(call.arguments)))
             key = call.key and digest([call.caller.owner, call.parent and call.parent.service, call.key])
             name = call.offer.capability.name
-            return Answer.of(await self._direct.call(call.caller, call.parent, name, call.arguments, key))
+            return await self._direct.call(call.caller, call.parent, name, call.arguments, key)
         except (RateLimited, Unavailable):
             raise
         except GraphnestError as refusal:
@@ -72,20 +69,23 @@ class Incoming:
             elif is_current:
                 await asyncio.sleep(_RESUME_POLL_SECONDS)
             else:
-                return Answer("error", "The call was withdrawn while it waited.", facts=_ids(outcome))
+                return Answer(
+                    "error", "The call was withdrawn while it waited.", facts=await self._facts(ticket.key, outcome)
+                )
 
     async def _ticket(self, call: Call, request: RunRequest) -> Ticket:
         """A keyed call has a thread of its own, on which a repeat finds it after any number of waits."""
         caller, parent = call.caller, call.parent
         if call.key is None or (request.thread_id and not parent):
-            return await self._entries.submit(caller, replace(request, idempotency_key=call.key))
+            return await self._runs.submit(caller, replace(request, idempotency_key=call.key), attached=True)
         asked = digest([call.offer.capability.name, call.arguments, call.key])
         key = Key(caller.owner, child_thread(parent.service, call.key) if parent else f"mcp-{asked}")
         if earlier := await self._earlier(key, parent):
             return await self._runs.join(key, earlier.id)
         once = digest([asked, parent and parent.run_id])
-        own = replace(request, thread_id=key.thread_id, temporary=bool(parent), idempotency_key=once, parent=parent)
-        return await self._entries.submit(caller, own)
+        temporary = request.temporary or bool(parent)
+        own = replace(request, thread_id=key.thread_id, temporary=temporary, idempotency_key=once, parent=parent)
+        return await self._runs.submit(caller, own, attached=True)
 
     async def _earlier(self, key: Key, parent: Parent | None) -> Run | None:
         """The thread's owner can add runs to it, but none that has a parent."""
@@ -116,11 +116,11 @@ class Incoming:
 
     async def _read(self, call: Call, key: Key, outcome: Outcome) -> Answer | None:
         """None if all is decided, so that the run is about to go on."""
+        facts = await self._facts(key, outcome)
         try:
             reply = await self._runs.reply(call.caller, key, outcome)
         except GraphnestError as failure:
-            return Answer("error", failure.message, facts=_ids(outcome))
-        facts = {**_ids(outcome), "usage": reply.usage}
+            return Answer("error", failure.message, facts=facts)
         if reply.status == "success":
             return Answer.of(call.offer.result(reply), facts)
         awaited = {guard(each["value"]) for each in reply.interrupts} - {""}
@@ -130,6 +130,14 @@ class Incoming:
         if not awaited:
             return Answer("error", _ASKS, data, facts)
         return Answer("pending", _PENDING, data, facts) if pending else None
+
+    async def _facts(self, key: Key, outcome: Outcome) -> dict[str, Any]:
+        """The usage is that of the whole execution so far, which each wait splits into one more run."""
+        last, usage = outcome.run, Usage()
+        runs = await self._newest_first(key) if last.execution_id else []
+        for run in [last, *(run for run in runs if _execution(run) == _execution(last) and run.id != last.id)]:
+            usage.include(run.usage.models if run.usage else {})
+        return {**_ids(outcome), "usage": usage.report()}
 
 
 def _execution(run: Run) -> str:

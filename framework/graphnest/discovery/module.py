@@ -1,12 +1,13 @@
 """Discovery as a module."""
 
+from graphnest.approvals.store import ApprovalStore
 from graphnest.di import module
 from graphnest.discovery.announcer import Announcer
 from graphnest.discovery.approvals import SharedApprovals
 from graphnest.discovery.children import Children
+from graphnest.discovery.decided import Decided
 from graphnest.discovery.direct import DirectCalls
 from graphnest.discovery.directory import Directory
-from graphnest.discovery.entries import Entries
 from graphnest.discovery.hops import Hops
 from graphnest.discovery.incoming import Incoming
 from graphnest.discovery.offers import Offers
@@ -18,10 +19,11 @@ from graphnest.discovery.source import DiscoveredTools
 from graphnest.discovery.transport import Transport
 from graphnest.tools import ToolSettings
 
-_SHARED = [Directory, Entries, Hops, Incoming, Offers, SharedApprovals]
+_SHARED = [Directory, Hops, Incoming, Offers, SharedApprovals]
 _PRIVATE = [
     Announcer,
     Children,
+    Decided,
     DirectCalls,
     DiscoveredTools,
     DiscoverySettings,
@@ -32,5 +34,5 @@ _PRIVATE = [
 ]
 
 
-@module(providers=[*_SHARED, *_PRIVATE, ToolSettings], exports=_SHARED, is_global=True)
+@module(providers=[*_SHARED, *_PRIVATE, ApprovalStore, ToolSettings], exports=_SHARED, is_global=True)
 class DiscoveryModule: ...

@@ -107,7 +107,7 @@ class OwnOffers:
 def _tool_request(spec: ToolSpec, arguments: dict[str, Any]) -> RunRequest:
     spec.check(arguments)
     call = {"name": spec.name, "arguments": arguments}
-    return RunRequest(input={"input": call}, version=_TOOLS, temporary=spec.approval is None)
+    return RunRequest(input={"input": call}, entry=_TOOLS, temporary=spec.approval is None)
 
 
 def _graph_schema(version: Version) -> dict[str, Any]:

@@ -19,24 +19,24 @@ class Parents:
     async def _cancel(self, signal: Signal) -> bool:
         """Done once the thread neither runs nor waits. Withdrawing resumes the run, so that comes first."""
         try:
-            pause = (await self._threads.get(signal.child)).pause
+            pause = (await self._threads.get(signal.thread)).pause
             guards = [each.guard for each in pause.interrupts if each.guard] if pause else []
             for approval_id in guards:
                 with suppress(Conflict, NotFound):
                     await self._decisions.withdraw(OPERATOR, approval_id)
-            queue = (await self._threads.get(signal.child)).queue
+            queue = (await self._threads.get(signal.thread)).queue
         except NotFound:
             return _cannot_arrive(signal)
         for run in queue:
             with suppress(Conflict, NotFound):
-                await self._runs.cancel(signal.child, run.id)
+                await self._runs.cancel(signal.thread, run.id)
         if pause and not (guards or queue):
             return await self._erase(signal)  # Nobody will answer its question, and retention spares a paused thread.
         return not (pause or queue)
 
     async def _erase(self, signal: Signal) -> bool:
         try:
-            await self._threads.erase(signal.child)
+            await self._threads.erase(signal.thread)
         except NotFound:
             return _cannot_arrive(signal)
         return True

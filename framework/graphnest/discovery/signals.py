@@ -1,4 +1,4 @@
-"""Short messages from a run to its child in another service. They wait in the database for a live replica."""
+"""Short messages between a run and its child in another service. They wait in the database for a live replica."""
 
 import asyncio
 import logging
@@ -19,22 +19,24 @@ from graphnest.runs import Hooks, Key, RunHook, new_id
 from graphnest.storage import ANY, Collection, Storage, Stored
 
 logger = logging.getLogger(__name__)
-Kind = Literal["cancel", "erase"]
+Kind = Literal["cancel", "erase", "decided"]
+CHILD_PREFIX = "call."
 _PAGE = 100
 _MAX_AGE_SECONDS = 7 * 24 * 3600
 
 
 def child_thread(parent_service: str, key: str) -> str:
     """Both ends know a call's thread from its key."""
-    return f"call.{parent_service}.{digest(key)}"
+    return f"{CHILD_PREFIX}{parent_service}.{digest(key)}"
 
 
 class Signal(msgspec.Struct, frozen=True):
-    """`child` is the call's thread."""
+    """`thread` is the receiver's: the child's, or for `decided` the parent's, with its stand-in as `approval_id`."""
 
     kind: Kind
-    child: Key
+    thread: Key
     sent_at: float
+    approval_id: str = ""
 
 
 SIGNALS = Collection("signals", Signal, shared=True)
@@ -54,8 +56,8 @@ class Signals(RunHook):
         self._rounds = Repeat(self._round, settings.discovery_seconds)
         hooks.add(self)
 
-    async def send(self, service: str, kind: Kind, child: Key) -> None:
-        await self._table.put(service, new_id(), Signal(kind, child, time.time()), revision=ANY)
+    async def send(self, service: str, kind: Kind, thread: Key, approval_id: str = "") -> None:
+        await self._table.put(service, new_id(), Signal(kind, thread, time.time(), approval_id), revision=ANY)
 
     async def serving(self, address: tuple[str, int] | None) -> None:
         self._rounds.start()

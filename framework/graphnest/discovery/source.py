@@ -53,7 +53,7 @@ class DiscoveredTools:
         run = current_run()
         if capability.durable:
             return await self._children.call(run, capability, call)
-        return (await self._transport.call(run, capability, call)).result()
+        return (await self._transport.call(run, capability, call)).settle(run, call.spec.agent_id)
 
     def _update(self, services: dict[str, Service]) -> None:
         specs, capabilities = {}, {}

@@ -8,11 +8,12 @@ from pydantic import ValidationError
 from typing_extensions import TypeVar
 
 from graphnest.context import RunContext
-from graphnest.errors import UpstreamError
+from graphnest.errors import Invalid, UpstreamError
 from graphnest.reasoners.asking import Asker, AskOptions, Prompt
 from graphnest.reasoners.loop import ToolLoop
 from graphnest.reasoners.selection import Tools
 from graphnest.reasoners.trace import ToolLoopResult
+from graphnest.tools.arguments import schema_check
 
 Input = TypeVar("Input", default=dict[str, Any])
 T = TypeVar("T")
@@ -40,7 +41,9 @@ class ReasonerContext(Generic[Input]):
         shaped = model.with_structured_output({"title": "Answer", **schema} if isinstance(schema, dict) else schema)
         try:
             answer = await shaped.ainvoke(messages)
-        except (OutputParserException, ValidationError):
+            if isinstance(schema, dict):  # LangChain checks an answer only against a class.
+                schema_check(schema)(answer)
+        except (OutputParserException, ValidationError, Invalid):
             answer = None
         if answer is None:
             raise UpstreamError(f"The answer of `{model.model_id}` does not fit the schema.", code="bad_model_output")

@@ -8,7 +8,7 @@ from pydantic import Field
 from graphnest.context import Caller, current_run, to_plain
 from graphnest.di import Injector
 from graphnest.discovery.capability import Capability
-from graphnest.discovery.entries import Entries, EntryBuilder
+from graphnest.discovery.entries import EntryBuilder
 from graphnest.discovery.offers import Offer, Offers
 from graphnest.errors import NotFound
 from graphnest.graphs import GraphSettings, Versions
@@ -47,13 +47,12 @@ class Reasoners:
         injector: Injector,
         versions: Versions,
         offers: Offers,
-        entries: Entries,
         runs: Runs,
         asker: Asker,
         loop: ToolLoop,
     ) -> None:
         self._injector, self._versions, self._offers = injector, versions, offers
-        self._entries, self._runs, self._asker, self._loop = entries, runs, asker, loop
+        self._runs, self._asker, self._loop = runs, asker, loop
         self._reasoners: dict[str, Reasoner] = {}
 
     def on_start(self) -> None:
@@ -69,12 +68,12 @@ class Reasoners:
         if found is None or not found.capability.is_open_to(caller):
             raise NotFound(f"There is no reasoner `{name[:80]}`.")
         if "resume" in options and input is None:
-            return RunRequest(version=found.label, **options)
+            return RunRequest(entry=found.label, **options)
         return _request(found, {} if input is None else input, **options)
 
     async def submit(self, caller: Caller, request: RunRequest) -> Ticket:
         """Store and start a `request`, which you then `wait` for or `follow` with `Runs`."""
-        return await self._entries.submit(caller, request)
+        return await self._runs.submit(caller, request, attached=True)
 
     async def call(self, caller: Caller, name: str, input: Any = None, **options: Any) -> Reply:
         """Run the reasoner until it returns or waits. The reply's `output` is what it returned."""
@@ -84,4 +83,4 @@ class Reasoners:
 
 def _request(reasoner: Reasoner, input: Any, **options: Any) -> RunRequest:
     reasoner.parse(input)
-    return RunRequest(input={"input": input}, version=reasoner.label, **options)
+    return RunRequest(input={"input": input}, entry=reasoner.label, **options)

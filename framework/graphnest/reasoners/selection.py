@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from heapq import nlargest
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
@@ -43,14 +43,15 @@ class ToolCallConfig(BaseModel):
         return has_any(self.tags, spec.tags) and has_any(self.agent_ids, [spec.agent_id])
 
 
-Tools = Literal["discover"] | ToolCallConfig | Sequence[str]
+Tools = Literal["discover"] | ToolCallConfig | Mapping[str, Any] | Sequence[str]
 
 
 def configured(tools: Tools, **limits: int | None) -> ToolCallConfig:
     """Any form of `tools` as a config, with the limits that are given on top."""
     if isinstance(tools, str) and tools != "discover":
         raise ValueError(f'`tools` is "discover", a `ToolCallConfig` or a list of names, not {tools!r}.')
-    base = dict(tools) if isinstance(tools, ToolCallConfig) else {} if tools == "discover" else {"names": tools}
+    is_config = isinstance(tools, ToolCallConfig | Mapping)
+    base: dict[str, Any] = dict(cast(Any, tools)) if is_config else {} if tools == "discover" else {"names": tools}
     return ToolCallConfig(**base | {name: limit for name, limit in limits.items() if limit is not None})
 
 

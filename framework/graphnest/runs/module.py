@@ -33,6 +33,7 @@ _SHARED = [
     Hooks,
     LogAccess,
     Outcomes,
+    Pressure,
     Replicas,
     Runs,
     RunSettings,
@@ -40,7 +41,7 @@ _SHARED = [
     ThreadStore,
     Worker,
 ]
-_PRIVATE = [Admission, Eraser, EventLog, Idempotency, Inputs, Parts, Placement, Pressure, Recovery, Streams]
+_PRIVATE = [Admission, Eraser, EventLog, Idempotency, Inputs, Parts, Placement, Recovery, Streams]
 
 
 @module(

@@ -10,7 +10,7 @@ from uuid_utils import uuid7
 
 from graphnest.context import RunContext, current_run
 from graphnest.errors import GraphnestError
-from graphnest.tools.adapter import ManagedTool
+from graphnest.tools.adapter import ManagedTool, tool_message
 from graphnest.tools.arguments import plain_arguments
 from graphnest.tools.executor import ToolExecutor
 from graphnest.tools.result import ToolResult, scrubbed
@@ -44,7 +44,10 @@ class McpRuntimeClient:
     async def execute_tool(
         self, name: str, args: Mapping[str, Any] | None = None, *, call_id: str | None = None
     ) -> ToolResult:
-        """Call one tool, and tell the run's stream. `call_id` is the model's id for the call, if it has one."""
+        """Call one tool, and tell the run's stream.
+
+        With the model's `call_id`, the result still reaches the conversation if the node never returns it.
+        """
         run, arguments = current_run(), {} if args is None else args
         event = {"name": name, "call_id": call_id or str(uuid7())}
         run.publish("tool", {**event, "status": "started", "args": _shown(run, arguments)})
@@ -54,6 +57,8 @@ class McpRuntimeClient:
             run.publish("tool", {**event, "status": "waiting"})
             raise
         run.publish("tool", {**event, "status": "success" if result.success else "error", "result": result.content})
+        if call_id and run.durability:
+            run.durability.keep_result(tool_message(result, name, call_id))
         return result
 
 

@@ -15,7 +15,7 @@ from graphnest.context import Entry, RunContext, current_run, digest
 from graphnest.errors import GraphnestError
 from graphnest.tools.allow import is_allowed
 from graphnest.tools.arguments import MAX_DEPTH, is_too_deep, plain_arguments
-from graphnest.tools.gate import Gate
+from graphnest.tools.gate import PAUSED, STARTED, Gate
 from graphnest.tools.result import ToolResult
 from graphnest.tools.settings import ToolSettings
 from graphnest.tools.siblings import among_siblings
@@ -25,8 +25,6 @@ from graphnest.tools.tracing import Outcome, traced
 
 logger = logging.getLogger(__name__)
 
-# What an entry holds while it has no result. A result is the list of a `ToolResult`'s fields.
-_STARTED, _PAUSED = "started", "paused"
 _UNKNOWN = "The approved call was sent, but the service stopped before it answered. Check whether it took effect."
 
 
@@ -85,7 +83,7 @@ class ToolExecutor:
             return verdict
         async with slots:
             if spec.approval:
-                request.entry.record(_STARTED)
+                request.entry.record(STARTED)
             await request.run.commit()
             return await self._send(request, source, Invocation(spec, request.arguments, request.key))
 
@@ -100,7 +98,7 @@ class ToolExecutor:
         except Exception as error:
             if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
                 if call.spec.approval:
-                    request.entry.record(_PAUSED)
+                    request.entry.record(PAUSED)
                 raise
             if deadline.expired():
                 late = f"The tool `{request.name}` did not answer in {round(seconds, 1):g} s."
@@ -126,7 +124,7 @@ def _recorded(entry: Entry) -> ToolResult | None:
 
 
 def _earlier_outcome(entry: Entry) -> ToolResult | None:
-    return ToolResult.failure(_UNKNOWN) if entry.value == _STARTED else _recorded(entry)
+    return ToolResult.failure(_UNKNOWN) if entry.value == STARTED else _recorded(entry)
 
 
 def _failure(request: _Request, error: Exception) -> ToolResult:

@@ -9,6 +9,9 @@ from graphnest.errors import Invalid, TooLarge
 from graphnest.tools.result import ToolResult
 from graphnest.tools.spec import ToolSpec
 
+STARTED, PAUSED = "started", "paused"
+"""What an approved call's entry holds while it has no result. A result is the list of a `ToolResult`'s fields."""
+
 
 class Gate(Protocol):
     async def __call__(self, spec: ToolSpec, arguments: dict[str, Any], entry: Entry) -> ToolResult | None:
@@ -29,7 +32,7 @@ class ApprovalGate:
         if self._approvals is None:
             return ToolResult.failure(f"The tool `{spec.name}` needs approval, and this service cannot ask for it.")
         approvers = spec.approval.approvers if spec.approval else ()
-        paused = entry.value == "paused"
+        paused = entry.value == PAUSED
         call = GatedCall(spec.name, arguments, spec.schema, approvers, entry.key, spec.idempotent, paused)
         try:
             approved = await self._approvals.clear(call)

@@ -52,23 +52,29 @@ class Placement:
         return replace(run, version=label, spec=spec, execution_id=execution_id, home=home)
 
     async def _version(self, key: Key, thread: Thread, draft: Draft) -> str:
-        versions, asked = self._versions, draft.request.version or ""
+        versions, asked = self._versions, draft.request.entry or self._chosen(draft.request.version or "")
         current = next((run.version for run in reversed(thread.queue) if not run.cancel), thread.version)
         if not current:
-            selector = asked or draft.preferred
+            selector = asked or self._chosen(draft.preferred)
             local = not selector or selection.newest(selector, {each.label for each in versions} - versions.retired)
             return versions.for_new_thread(selector, key.thread_id, () if local else await self._replicas.versions())
         elsewhere = () if current in versions else await self._replicas.versions()
         gone = current not in versions and current not in elsewhere
         movable = not thread.queue and draft.value is not None and not draft.run.is_command
         if (gone or versions.is_retired(current)) and movable and (not thread.pause or draft.run.withdraw):
-            return versions.successor(current, asked or draft.preferred, key.thread_id, elsewhere)
+            return versions.successor(current, asked or self._chosen(draft.preferred), key.thread_id, elsewhere)
         if asked and not selection.matches(asked, current):
             versions.for_new_thread(asked, "", elsewhere or await self._replicas.versions())
             raise Conflict(f"The thread keeps its version {current}. Start a new one for {asked}.", code="version_kept")
         if gone and not draft.run.cleared and not (thread.queue and _may_move(thread, *thread.queue, draft.run)):
             raise Conflict(f"The thread waits on version {current}, which no replica has.", code="version_gone")
         return current
+
+    def _chosen(self, selector: str) -> str:
+        """Entry points are stored as versions, but a caller or an assistant can only name those of the graph."""
+        if selector and not selection.is_selector(selector):
+            raise selection.unknown(selector, set(self._versions.labels) - self._versions.retired)
+        return selector
 
     async def _place_again(self, stored: Stored[Thread]) -> None:
         """A turn that was queued for a version whose last replica has left moves, as it would if it came now."""

@@ -61,6 +61,8 @@ class RunRequest:
     """For the framework's own features: an id from `new_id`, stored beforehand, makes submitting safe to repeat."""
     cleared: list[str] = field(default_factory=list)
     parent: Parent | None = None
+    entry: str | None = None
+    """The label of an entry point other than the graph, such as a reasoner. The service chooses it, never a caller."""
 
     @property
     def is_command(self) -> bool:
