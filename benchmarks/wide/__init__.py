@@ -1,0 +1,1 @@
+"""Every feature through the interface that users call, at a usual size and at ten times that."""
