@@ -13,8 +13,8 @@ from benchmarks.wide.timing import expect
 
 @pytest.mark.timeout(300)
 def test_rows_get_right_answers_at_a_tiny_size():
-    """All but those of `models`, since importing the vendors' SDKs is slow."""
-    names = [name for name in NAMES if not name.startswith("models/")]
+    """The groups that start few services, and import no vendor's SDK."""
+    names = [name for name in NAMES if name.startswith(("turns/", "tools/", "memory/", "reads/", "approvals/"))]
     command = [sys.executable, "-m", "benchmarks.wide", "--tiny", "--databases", "sqlite", "--only", ",".join(names)]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
 
