@@ -41,7 +41,7 @@ def number(value: float) -> str:
 def _targets(results: Results) -> str:
     rows = [_target_row(target, results) for target in TARGETS if _was_run(target, results)]
     caption = "Medians over the rounds, with their ranges. The lead is how many times better graphnest is."
-    return _table(caption, ["workload", *results.contestants, "lead", "target", ""], rows)
+    return markdown_table(caption, ["workload", *results.contestants, "lead", "target", ""], rows)
 
 
 def _was_run(target: Target, results: Results) -> bool:
@@ -83,10 +83,10 @@ def _details(results: Results, caption: str, figures: dict[str, Sequence[str]]) 
         return " / ".join(number(median(values)) for values in found if values)
 
     rows = [[f"`{workload}`", *(cell(workload, name) for name in results.contestants)] for workload in figures]
-    return _table(caption, ["workload", *results.contestants], [row for row in rows if any(row[1:])])
+    return markdown_table(caption, ["workload", *results.contestants], [row for row in rows if any(row[1:])])
 
 
-def _table(caption: str, head: list[str], rows: list[list[str]]) -> str:
+def markdown_table(caption: str, head: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return ""
     widths = [max(3, *map(len, column)) for column in zip(head, *rows, strict=True)]

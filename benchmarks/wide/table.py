@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmarks.report.tables import QUICK_WARNING, _table, number
+from benchmarks.report.tables import QUICK_WARNING, markdown_table, number
 from benchmarks.wide.stage import Row
 
 NOISE = 1.3
@@ -34,7 +34,7 @@ class Result:
 def markdown(results: Sequence[Result], tiny: bool) -> str:
     sections = [
         f"**{QUICK_WARNING}**" if tiny else "",
-        _table(_CAPTION, _HEAD, [_cells(each) for each in results]),
+        markdown_table(_CAPTION, _HEAD, [_cells(each) for each in results]),
         "\n".join(f"- `{each.name}` failed on {each.database}: {each.failure}" for each in results if each.failure),
     ]
     return "\n\n".join(filter(None, sections))

@@ -7,18 +7,23 @@ from langgraph.errors import GraphBubbleUp
 from graphnest.context import Caller, Parent, RunContext, Secrets, entered
 from graphnest.di import Injector
 from graphnest.discovery.answer import Answer
-from graphnest.graphs import GraphSettings
+from graphnest.discovery.entries import SHARED_TOOLS
+from graphnest.graphs import Versions
 from graphnest.runs import SecretsProvider, new_id
 from graphnest.runs.entry.pressure import Pressure
 from graphnest.tools import ToolExecutor, ToolResult, allow_tools
 
-_NO_SETTINGS = GraphSettings()
-
 
 class DirectCalls:
     def __init__(
-        self, executor: ToolExecutor, injector: Injector, secrets: SecretsProvider, pressure: Pressure
+        self,
+        executor: ToolExecutor,
+        injector: Injector,
+        secrets: SecretsProvider,
+        pressure: Pressure,
+        versions: Versions,
     ) -> None:
+        self._versions = versions
         self._executor, self._injector, self._secrets, self._pressure = executor, injector, secrets, pressure
 
     async def call(
@@ -27,8 +32,10 @@ class DirectCalls:
         """The tool has a `current_run()` and a run scope, as in any run."""
         self._pressure.count_request(caller)
         run_id, secrets = new_id(), Secrets(await self._secrets.secrets_for(caller))
+        version = self._versions[SHARED_TOOLS]
+        settings = version.thaw(version.freeze([]))
         run = RunContext(
-            caller=caller, settings=_NO_SETTINGS, run_id=run_id, execution_id=run_id, parent=parent, secrets=secrets
+            caller=caller, settings=settings, run_id=run_id, execution_id=run_id, parent=parent, secrets=secrets
         )
         with entered(run), allow_tools([name], grant=True):
             try:

@@ -10,6 +10,8 @@ from graphnest.discovery.capability import Capability
 from graphnest.errors import Forbidden
 from graphnest.graphs import AbstractGraphBuilder, AnyGraph
 
+SHARED_TOOLS = "shared:tools"
+
 
 class EntryInput(TypedDict):
     input: Any

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, 
 from graphnest.config import ServiceInfo
 from graphnest.context import to_plain
 from graphnest.discovery.capability import Capability
-from graphnest.discovery.entries import EntryBuilder
+from graphnest.discovery.entries import SHARED_TOOLS, EntryBuilder
 from graphnest.discovery.offers import Offer, Offers
 from graphnest.errors import Invalid, NotFound
 from graphnest.graphs import Graph, Version, Versions
@@ -19,7 +19,6 @@ from graphnest.tools import LocalTools, ToolExecutor, ToolResult, ToolSettings, 
 from graphnest.tools.arguments import bad_arguments
 
 THREAD_ID = "thread_id"
-_TOOLS = "shared:tools"
 _MESSAGE = {"type": "string", "description": "What to ask or tell it."}
 _THREAD = {"type": "string", "description": "The `thread_id` of an earlier answer, to go on with that conversation."}
 
@@ -71,7 +70,7 @@ class OwnOffers:
         for spec in shared:
             self._add_tool(spec)
         if shared:
-            self._versions.add(_TOOLS, _ToolsBuilder(self._offers, self._executor))
+            self._versions.add(SHARED_TOOLS, _ToolsBuilder(self._offers, self._executor))
 
     def add_graph(self) -> None:
         """Offer the default version under the service's name. Its builder's docstring describes it."""
@@ -107,7 +106,7 @@ class OwnOffers:
 def _tool_request(spec: ToolSpec, arguments: dict[str, Any]) -> RunRequest:
     spec.check(arguments)
     call = {"name": spec.name, "arguments": arguments}
-    return RunRequest(input={"input": call}, entry=_TOOLS, temporary=spec.approval is None)
+    return RunRequest(input={"input": call}, entry=SHARED_TOOLS, temporary=spec.approval is None)
 
 
 def _graph_schema(version: Version) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class DiscoveredTools:
 
     def on_start(self) -> None:
         """After the toolbox has checked its names: what another service announces must not stop this one."""
-        self._toolbox.add_source(self)
+        self._toolbox.add_source(self, self._directory.refresh)
 
     async def list_tools(self) -> Mapping[str, ToolSpec]:
         if self._services is not self._directory.services:

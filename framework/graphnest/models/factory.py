@@ -25,7 +25,7 @@ from graphnest.models.route import Budget, Route
 from graphnest.models.settings import AIConfig, ModelsSettings
 
 logger = logging.getLogger(__name__)
-_NO_CATALOG = "To use a real model, add one to `config/models.yaml` and restart."
+_NO_CATALOG = "To use a real model, add one to `config/models.yaml`."
 
 
 class ModelFactory:
@@ -48,7 +48,7 @@ class ModelFactory:
             return self._offline(_NO_CATALOG)
         first, *others = (self.endpoints[name] for name in self.catalog.chain(self.catalog.resolve("chat", model_id)))
         if self._settings.offline_model and first.lacks_key:
-            return self._offline(f"To use `{first.model_id}`, put `{first.key_variable}=...` in `.env` and restart.")
+            return self._offline(f"To use `{first.model_id}`, put `{first.key_variable}=...` in `.env`.")
         usable = [first, *(endpoint for endpoint in others if not endpoint.lacks_key)]
         links = [
             Link(self.route(e.model_id), self._backend(e, _sampling(e.spec, temperature, max_tokens))) for e in usable

@@ -1,20 +1,23 @@
 """Every source's tools under one set of names."""
 
 import logging
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
 from graphnest.context import run_if_any
 from graphnest.di import Health
-from graphnest.errors import GraphnestError, NotFound, StartupError
+from graphnest.errors import GraphnestError, NotFound, StartupError, Unavailable
 from graphnest.tools.allow import Names, allow_lists
 from graphnest.tools.local import LocalTools
 from graphnest.tools.servers import McpServers
 from graphnest.tools.spec import ToolSource, ToolSpec
 
 logger = logging.getLogger(__name__)
+_REFRESH_GAP = 0.25
 
 
 @dataclass(slots=True)
@@ -35,10 +38,14 @@ class Toolbox:
     def __init__(self, local: LocalTools, servers: McpServers) -> None:
         self._sources: list[ToolSource] = [local, *servers.sources]
         self._servers = servers
+        self._refreshers: list[Callable[[], Awaitable[None]]] = []
+        self._refreshed_at = float("-inf")
         self._warned: TTLCache[str, bool] = TTLCache(1024, ttl=300)
 
-    def add_source(self, source: ToolSource) -> None:
+    def add_source(self, source: ToolSource, refresh: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`refresh` is called, a few times a second at most, when a tool is asked for by name and no source has it."""
         self._sources.append(source)
+        self._refreshers += [refresh] if refresh else []
 
     async def on_start(self) -> None:
         """Stop the start for a name clash. One that appears later is logged, and shown by `check_health`."""
@@ -78,6 +85,16 @@ class Toolbox:
         return listing.tools[name]
 
     async def _list(self, wanted: Names) -> Listing:
+        listing = await self._known(wanted)
+        if all(name in listing.tools for name in wanted.exact) or time.monotonic() - self._refreshed_at < _REFRESH_GAP:
+            return listing
+        self._refreshed_at = time.monotonic()
+        for refresh in self._refreshers:
+            with suppress(Unavailable):
+                await refresh()
+        return await self._known(wanted)
+
+    async def _known(self, wanted: Names) -> Listing:
         listing = Listing()
         for source in self._sources:
             try:
