@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from graphnest.context import Caller, Owner
+from graphnest.context.caller import SETTINGS_WRITE
 from graphnest.graphs import Versions, selection
+from graphnest.graphs.assistants import reads_settings
 from graphnest.runs.hooks import Hooks, RunHook
 from graphnest.runs.state.replicas import Replicas
 from graphnest.runs.state.store import ThreadStore
@@ -39,20 +41,22 @@ class Census(RunHook):
         """The versions of live replicas. The operator also gets counts, and removed versions that have threads."""
         live = {*self._versions.labels, *await self._replicas.versions()}
         if not caller.is_operator:
-            return [self._facts(label) for label in selection.ordered(live)]
+            return [self._facts(label, caller) for label in selection.ordered(live)]
         labels = selection.ordered({*live, *await self._deployed.ids(_PARTITION, limit=_MAX_VERSIONS)})
         counts = zip(labels, await asyncio.gather(*map(self._counts, labels)), strict=True)
-        return [self._facts(label) | count for label, count in counts if label in live or count["threads"]]
+        return [self._facts(label, caller) | count for label, count in counts if label in live or count["threads"]]
 
-    def _facts(self, label: str) -> dict[str, Any]:
+    def _facts(self, label: str, caller: Caller) -> dict[str, Any]:
         versions, local = self._versions, label in self._versions
+        # A schema holds the defaults, such as the system prompt.
+        described = local and (reads_settings(caller) or caller.may(SETTINGS_WRITE))
         return {
             "version": label,
             "default": label == versions.default,
             "retired": versions.is_retired(label),
             "weight": versions.weights.get(label, 0) / sum(versions.weights.values()) if versions.weights else None,
             "local": local,
-            "settings_schema": versions[label].settings_class.model_json_schema() if local else None,
+            "settings_schema": versions[label].settings_class.model_json_schema() if described else None,
         }
 
     async def _counts(self, label: str) -> dict[str, int]:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, NamedTuple, TypedDict, Unpack
 
-from graphnest.context import Caller, Event
+from graphnest.context import Caller, Event, to_json
 from graphnest.context.caller import STATE_WRITE
 from graphnest.runs.entry.request import RunRequest
 from graphnest.runs.execution.ticket import Ticket
@@ -37,13 +37,18 @@ class StreamEvent(NamedTuple):
     data: Any
 
 
-def simple_kind(event: Event, viewer: Caller) -> str | None:
-    """What `/stream` calls this event, or None if it does not send it."""
-    if event.source:
-        return "token" if event.text and not event.source.internal else None
-    if event.kind == "note":
-        return "note" if viewer.may(STATE_WRITE) else None
-    return event.kind if event.kind in ("tool", "reset", "gap") else None
+def simple_event(event: Event, viewer: Caller) -> tuple[str, bytes] | None:
+    """The name and the JSON of what `/stream` sends `viewer` for this event, if anything."""
+    if source := event.source:
+        shown = event.text and not source.internal
+        return ("token", to_json({"text": event.text, "node": source.node})) if shown else None
+    if event.kind in ("reset", "gap") or (event.kind in ("tool", "note") and viewer.may(STATE_WRITE)):
+        return event.kind, event.data
+    if event.kind == "tool":
+        # A call's arguments and result are internal, unless the graph puts them among the thread's messages.
+        call = json.loads(event.data)
+        return "tool", to_json({name: call.get(name) for name in ("name", "call_id", "status")})
+    return None
 
 
 class Conversations:
@@ -67,10 +72,8 @@ class Conversations:
         async with aclosing(self._runs.follow(ticket)) as batches:
             async for _, events in batches:
                 for event in events:
-                    if kind := simple_kind(event, caller):
-                        source = event.source
-                        data = {"text": event.text, "node": source.node} if source else json.loads(event.data)
-                        yield StreamEvent(kind, data)
+                    if shown := simple_event(event, caller):
+                        yield StreamEvent(shown[0], json.loads(shown[1]))
         yield StreamEvent("final", await self._reply(caller, ticket))
 
     async def _reply(self, caller: Caller, ticket: Ticket) -> Reply:

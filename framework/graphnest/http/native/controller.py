@@ -16,7 +16,7 @@ from graphnest.http.responses import Json, as_error, error_body
 from graphnest.http.settings import HttpSettings
 from graphnest.http.sse import EventStream, frame, position_after
 from graphnest.runs import Key, Runs, Ticket
-from graphnest.runs.service import TOKEN_MODES, simple_kind
+from graphnest.runs.service import TOKEN_MODES, simple_event
 
 _EXAMPLE = 'event: token\ndata: {"text":"Hello","node":"generate"}\nid: 1-0\n\nevent: final\ndata: {"text":"Hello"}\n\n'
 _STREAM: dict[str, Any] = {
@@ -76,7 +76,5 @@ class TurnsController:
 
 
 def _frame(event: Event, caller: Caller, position: tuple[int, int]) -> bytes:
-    if (kind := simple_kind(event, caller)) is None:
-        return b""
-    data = to_json({"text": event.text, "node": event.source.node}) if event.source else event.data
-    return frame(kind.encode(), data, position)
+    shown = simple_event(event, caller)
+    return frame(shown[0].encode(), shown[1], position) if shown else b""

@@ -18,7 +18,7 @@ class VersionBody(BaseModel):
     retired: bool
     weight: float | None = Field(description="The share of new threads, where weights are set.")
     local: bool = Field(description="This replica has the version.")
-    settings_schema: dict[str, Any] | None
+    settings_schema: dict[str, Any] | None = Field(description="For callers who may write settings or assistants.")
     threads: int | None = Field(None, description="For the operator: the threads on this version.")
     waiting: int | None = Field(None, description="For the operator: those that are paused, and so cannot move.")
 
