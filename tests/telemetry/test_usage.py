@@ -82,6 +82,18 @@ async def test_an_erased_user_leaves_only_the_services_totals(new_app):
         assert (await usage(app))["total"]["runs"] == 1
 
 
+async def test_sums_that_replicas_still_held_do_not_bring_an_erased_user_back(new_app, database_url):
+    async with new_app(RARELY, database_url=database_url) as one, new_app(RARELY, database_url=database_url) as two:
+        for app, user in [(one, "ann"), (two, "ann"), (two, "bob")]:
+            await say(app, user)
+        await one.client.delete("/users/ann")
+        assert columns(await usage(two, group_by="user"), "user_id") == [("bob",)]
+        assert columns(await usage(one, group_by="user"), "user_id") == [("bob",)]
+        await say(two, "ann")
+        assert (await usage(two, "ann"))["total"]["runs"] == 1
+        assert (await usage(one))["total"]["runs"] == 4
+
+
 async def test_bad_queries_are_refused(app):
     for query in ["group_by=thread", "since=soon", "since=2030-01-02&until=2030-01-01", "limit=0"]:
         assert (await app.client.get(f"/usage?{query}")).status_code == 422, query

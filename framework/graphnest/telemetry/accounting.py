@@ -12,6 +12,7 @@ from graphnest.context import Owner
 from graphnest.errors import Unavailable
 from graphnest.runs import Hooks, Key, Run, RunHook
 from graphnest.storage import Scheduler, Storage, Stored
+from graphnest.telemetry.erasures import Erasures
 from graphnest.telemetry.settings import TelemetrySettings
 from graphnest.telemetry.sheets import ALL_MODELS, EVERYONE, SHEETS, Lines, Sheet, Tally, add_lines, day_of
 
@@ -23,10 +24,14 @@ _STOP_SECONDS = 3
 
 
 class Accounting(RunHook):
-    def __init__(self, hooks: Hooks, storage: Storage, scheduler: Scheduler, settings: TelemetrySettings) -> None:
-        self._table, self._settings = storage.table(SHEETS), settings
+    def __init__(
+        self, hooks: Hooks, storage: Storage, scheduler: Scheduler, erasures: Erasures, settings: TelemetrySettings
+    ) -> None:
+        self._table, self._erasures, self._settings = storage.table(SHEETS), erasures, settings
         self._growing: Batch = {}
         self._leaving: Batch = {}
+        self._growing_since: dict[Owner, float] = {}
+        self._leaving_since: dict[Owner, float] = {}
         self._batch_id = ""
         self._flushing = asyncio.Lock()
         hooks.add(self)
@@ -34,6 +39,7 @@ class Accounting(RunHook):
 
     def ended(self, key: Key, run: Run) -> None:
         day, lines = day_of(run.ended_at), _lines(run)
+        self._growing_since.setdefault(key.owner, run.ended_at)
         for owner in (key.owner, EVERYONE):
             add_lines(self._growing.setdefault((owner, day), {}), lines)
 
@@ -42,6 +48,7 @@ class Accounting(RunHook):
         async with self._flushing:
             await self._send()
             self._leaving, self._growing, self._batch_id = self._growing, {}, os.urandom(6).hex()
+            self._leaving_since, self._growing_since = self._growing_since, {}
             await self._send()
 
     def on_start(self) -> None:
@@ -67,6 +74,9 @@ class Accounting(RunHook):
         while some := list(islice(self._leaving, _WRITES_AT_ONCE)):
             for failure in filter(None, await asyncio.gather(*map(self._store, some), return_exceptions=True)):
                 raise failure
+        if self._leaving_since:
+            await self._erasures.repeat(self._leaving_since)
+            self._leaving_since = {}
 
     async def _store(self, key: tuple[Owner, str]) -> None:
         owner, day = key
