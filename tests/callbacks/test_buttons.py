@@ -8,7 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.types import interrupt
 
-from graphnest import AbstractGraphBuilder, Caller, GraphService, PerRun, current_run, injectable
+from graphnest import AbstractGraphBuilder, ApprovalClient, Caller, GraphService, PerRun, current_run, injectable
 from graphnest.callbacks import Buttons, CallbackContext, CallbackPatch, CallbackResult, callback, with_callbacks
 from graphnest.errors import StartupError
 from graphnest.testing import TestApp
@@ -248,6 +248,41 @@ async def test_a_handler_has_a_run_scope_and_can_offer_buttons_and_start_a_run()
         assert await ann.texts() == ["buy", "Pay now?", "I paid", "echo: I paid"]
         assert ok(await ann.click(repeat["buttons"][0]))["message"] == "Paid."
     assert closed == ["frozen"]
+
+
+async def test_follow_ups_outlast_a_wait_for_an_approval_and_are_bounded(monkeypatch):
+    monkeypatch.setattr("graphnest.callbacks.clicks.MAX_FOLLOW_UPS", 2)
+
+    class Till(AbstractGraphBuilder):
+        version = "1.0.0"
+
+        def __init__(self, buttons: Buttons, approvals: ApprovalClient):
+            self.buttons, self.approvals = buttons, approvals
+
+        @callback("tip")
+        async def tip(self, context):
+            return CallbackResult(True, follow_up=f"tip by {context.platform}")
+
+        async def answer(self, state):
+            if state["messages"][-1].content == "refund":
+                await self.buttons.create("tip", repeatable=True)
+                await self.approvals.ask("may I?")
+
+        async def build_graph(self):
+            return chain(self.answer)
+
+    async with TestApp(service(Till), env=AUTH) as app:
+        ann = As(app, ANN)
+        reply = await ann.say("refund")
+        clicks = [await ann.click(reply["buttons"][0], platform=each) for each in ("web", "phone", "mail")]
+        assert [click.status_code for click in clicks] == [200, 200, 429]
+        ok(await As(app).decide(reply["approvals"][0]))
+
+        async def followed():
+            return await ann.texts() == ["refund", "tip by web", "tip by phone"]
+
+        await eventually(followed)
+        assert ok(await ann.get(f"/threads/t/runs/{clicks[1].json()['run_id']}"))["status"] == "success"
 
 
 async def test_the_version_that_made_a_button_handles_it():

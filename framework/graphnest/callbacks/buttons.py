@@ -38,7 +38,8 @@ class Buttons:
 
         Of a reply's buttons in one `group` only one succeeds. `expires_in` is in seconds.
         """
-        run, label = current_run(), text or name
+        # A message's `text` is a subclass of `str`, which storage does not take.
+        run, label, group = current_run(), str(text or name), str(group or "")
         self._check(run, name, label)
         if group and repeatable:
             raise Invalid("A button cannot be `repeatable` and in a `group`, of which only one fires.")
@@ -46,7 +47,7 @@ class Buttons:
         id = digest([run.idempotency_key, entry.key])[:16]
         if not entry.replayed:
             expires_at = time.time() + self._seconds(expires_in)
-            await self._add(run, Button(id, name, label, _encoded(run, params), expires_at, group or "", repeatable))
+            await self._add(run, Button(id, name, label, _encoded(run, params), expires_at, group, repeatable))
             entry.record(True)
         return id
 

@@ -47,12 +47,13 @@ class Chores:
 
     async def _tend(self, panel: Panel) -> None:
         applied = not panel.unapplied or await self._apply(panel)
-        for follow_up in panel.follow_ups:
-            await self._follow(panel, follow_up)
+        owed = list(panel.follow_ups)
+        while owed and await self._follow(panel, owed[0]):
+            del owed[0]
 
         def done(latest: Panel) -> Panel:
             unapplied = (latest.unapplied and not applied) or latest.text != panel.text
-            left = [each for each in latest.follow_ups if each not in panel.follow_ups]
+            left = [each for each in latest.follow_ups if each in owed or each not in panel.follow_ups]
             check_at = _retry_at(latest) if unapplied or left else None
             return replace(latest, unapplied=unapplied, follow_ups=left, check_at=check_at)
 
@@ -78,7 +79,8 @@ class Chores:
             pass
         return True
 
-    async def _follow(self, panel: Panel, follow_up: FollowUp) -> None:
+    async def _follow(self, panel: Panel, follow_up: FollowUp) -> bool:
+        """Return False if the run has to be offered again: the thread waits for an approval, or has no room."""
         value = json.loads(follow_up.value)
         request = RunRequest(
             message=value if isinstance(value, str) else None,
@@ -93,9 +95,12 @@ class Chores:
         try:
             await self._runs.submit(follow_up.caller, request)
         except GraphnestError as refusal:
-            if refusal.status >= 500 or refusal.retry_after:
+            if refusal.status >= 500:
                 raise
-            logger.warning("The follow-up run %s of a click was refused: %s", follow_up.run_id, refusal)
+            if refusal.retry_after or refusal.code == "awaiting_approval":
+                return False
+            logger.error("The follow-up run %s of a click was refused: %s", follow_up.run_id, refusal)
+        return True
 
 
 def _patched(message: Any, panel: Panel) -> Any:

@@ -13,12 +13,13 @@ from graphnest.callbacks.panel import Button, Click, FollowUp, Panel
 from graphnest.callbacks.settings import CallbackSettings
 from graphnest.callbacks.store import Panels
 from graphnest.context import Caller, RunContext, to_json
-from graphnest.errors import Conflict, Gone, GraphnestError, NotFound, Unavailable
+from graphnest.errors import Conflict, Gone, GraphnestError, NotFound, RateLimited, Unavailable
 from graphnest.runs import RunSettings
 from graphnest.runs.state.replicas import Replicas
 
 _UNKNOWN = "The button's handler did not finish, so whether it took effect is unknown."
 _STORE_ATTEMPTS = 5
+MAX_FOLLOW_UPS = 20
 
 
 class Clicks:
@@ -40,6 +41,8 @@ class Clicks:
         panel, button = await self._panels.find(caller.owner, token)
         if not await self._is_armed(panel, button):
             return await self._earlier(panel, button)
+        if len(panel.follow_ups) >= MAX_FOLLOW_UPS:
+            raise RateLimited(f"{MAX_FOLLOW_UPS} earlier clicks still wait for their follow-up runs.", retry_after=60)
         if self._replicas.draining:
             raise Unavailable("This replica is shutting down.", code="draining", retry_after=1)
         # An empty context keeps the caller's run, if it is in one, out of the handler.
