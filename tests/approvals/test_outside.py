@@ -13,6 +13,7 @@ from graphnest.testing import TestApp
 from tests.support import webhooks
 from tests.support.bank import BankModule
 from tests.support.people import ANN, AUTH, BOB, KEY, As, end_user, ok, refusal, user
+from tests.support.refunds import RefundsModule
 
 
 async def test_the_inbox_pages_through_own_and_roles_approvals_once_each(database_url):
@@ -94,3 +95,18 @@ async def test_an_outside_system_is_told_and_decides_by_signed_webhooks():
             assert ok(await relay(**signed(by_their_id)))["status"] == "rejected"
             ok(await As(app, BOB).post("/approvals", approval_request_id="T-7"))
             assert refusal(await relay(**signed(by_their_id))) == (409, "ambiguous")
+
+
+async def test_a_payload_too_deep_for_the_inbox_is_refused():
+    async with TestApp(RefundsModule) as app:
+        responses = [
+            await app.client.post(
+                "/approvals",
+                content='{"payload":' + "[" * depth + "]" * depth + "}",
+                headers={"Content-Type": "application/json"},
+            )
+            for depth in (100, 101, *range(800, 1000, 4))
+        ]
+        assert [response.status_code for response in responses[:3]] == [200, 422, 422]
+        assert [response.text for response in responses[1:] if not response.is_client_error] == []
+        assert len(await As(app).inbox()) == 1

@@ -53,6 +53,8 @@ class Desk:
 
     @callback("pay")
     async def pay(self, context):
+        if context.platform == "broken":
+            raise ConnectionError
         await act("pay")
         return CallbackResult(True)
 

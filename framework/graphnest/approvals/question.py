@@ -1,7 +1,9 @@
 """What is asked of a person, checked before it becomes a record."""
 
+import json
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from graphnest.context import Caller, to_json
 from graphnest.errors import Invalid, TooLarge
 
 MAX_PAYLOAD_BYTES = 1 << 20
+MAX_DEPTH = 100
 MAX_APPROVERS = 50
 MAX_NAME = 256
 MAX_URL = 2000
@@ -54,16 +57,26 @@ class Question:
         url = self.approval_request_url or ""
         if url and not (url.startswith(("https://", "http://")) and url.isprintable() and len(url) <= MAX_URL):
             raise Invalid(f"`approval_request_url` must be an HTTP or HTTPS URL of up to {MAX_URL} characters.")
-        return url
+        return str(url)
 
 
 def encoded(payload: Any) -> bytes:
-    if len(data := to_json(payload)) > MAX_PAYLOAD_BYTES:
-        raise TooLarge(f"An approval's payload may have {MAX_PAYLOAD_BYTES >> 20} MB.")
-    return data
+    """One payload that is too deep to be read back would fail every page of the inbox that lists it."""
+    with suppress(RecursionError):
+        if len(data := to_json(payload)) > MAX_PAYLOAD_BYTES:
+            raise TooLarge(f"An approval's payload may have {MAX_PAYLOAD_BYTES >> 20} MB.")
+        if _depth(json.loads(data)) <= MAX_DEPTH:
+            return data
+    raise Invalid(f"An approval's payload may be nested {MAX_DEPTH} levels deep.")
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _name(name: object, subject: str) -> str:
     if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
         raise Invalid(f"{subject} has 1 to {MAX_NAME} printable characters.")
-    return name
+    return str(name)
