@@ -63,18 +63,14 @@ class EventStream(Response):
             gone.cancel()
         if finished:
             pump.result()
-            await send({"type": "http.response.body", "body": b""})
+            await _is_taken(send({"type": "http.response.body", "body": b""}))
         elif self._on_disconnect:
             await self._on_disconnect()
 
     async def _still_reads(self, send: Send) -> bool:
         if self._sending_since is not None:
             return time.monotonic() - self._sending_since <= STALLED_SECONDS
-        try:
-            await asyncio.wait_for(_send(send, b": heartbeat\n\n"), STALLED_SECONDS)
-        except TimeoutError:
-            return False
-        return True
+        return await _is_taken(_send(send, b": heartbeat\n\n"))
 
     async def _pump(self, send: Send) -> None:
         async with aclosing(self._chunks) as chunks:
@@ -89,6 +85,15 @@ async def disconnected(receive: Receive) -> None:
     """Return once the client has gone."""
     while (await receive())["type"] != "http.disconnect":
         pass
+
+
+async def _is_taken(sending: Awaitable[None]) -> bool:
+    try:
+        async with asyncio.timeout(STALLED_SECONDS):
+            await sending
+    except TimeoutError:
+        return False
+    return True
 
 
 def _send(send: Send, body: bytes) -> Awaitable[None]:

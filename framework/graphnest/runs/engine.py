@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
@@ -97,7 +98,12 @@ class Engine:
             await asyncio.sleep(0.01)
 
     def _check_claims(self) -> None:
-        """The lease ran out, so any run here may have been taken over. Reading its thread stops it if so."""
-        reads = asyncio.gather(*map(self._worker.advance, list(self._worker.attempts)), return_exceptions=True)
+        """A held thread falls due once a lease, unless it was taken over or erased. Reading it then stops its run."""
+        now = time.monotonic()
+        overdue = now - self._parts.settings.lease_seconds
+        unseen = [attempt for attempt in self._worker.attempts.values() if attempt.seen_at < overdue]
+        for attempt in unseen:
+            attempt.seen_at = now  # Renewals pile up behind a blocked loop, and one read is enough.
+        reads = asyncio.gather(*(self._worker.advance(attempt.key) for attempt in unseen), return_exceptions=True)
         self._checks.add(reads)
         reads.add_done_callback(self._checks.discard)

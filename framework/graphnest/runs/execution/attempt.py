@@ -39,6 +39,8 @@ class Attempt:
         self.is_awaited = False
         self.missed_a_run = False
         """A run joined the queue while this one was tidying up after its last commit."""
+        self.seen_at = time.monotonic()
+        """When this process last read or wrote the thread."""
         self._parts, self._thread = parts, thread
         log = parts.logs.take(*key, thread.head)
         log.run_id = self.run.id
@@ -75,6 +77,7 @@ class Attempt:
 
     def notice(self, thread: Thread | None) -> None:
         """Act on what others wrote into the thread."""
+        self.seen_at = time.monotonic()
         if thread is None or not self._claim.holds(thread):
             self.missed_a_run = bool(thread and thread.queue)
             self.stop("lost")

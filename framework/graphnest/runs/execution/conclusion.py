@@ -35,6 +35,8 @@ class Conclusion:
 
     async def hand_over(self) -> Thread | None:
         def prepare() -> Update:
+            if not (self._work.touched or self._log.dirty):
+                return lambda thread, head: released(replace(thread, head=head), crashed=False)
             update = self._progress.update()
             return lambda thread, head: released(update(thread, head), crashed=False)
 

@@ -82,21 +82,25 @@ class Worker:
         """Start the thread's next run here, if it can."""
         return await self.change(key, _unchanged)
 
-    async def change(self, key: Key, fn: Change, *, maybe_new: bool = False, attached: bool = False) -> Thread | None:
+    async def change(
+        self, key: Key, fn: Change, *, maybe_new: bool = False, attached: bool | None = None
+    ) -> Thread | None:
         """Change the thread and, in the same write, claim it for its next run if that can start here.
 
         A claim need not wait for the disk: if it is lost, the commit that depends on it fails. So only a write that
         holds an acknowledged change does, and a run whose caller stays `attached` is acknowledged by its reply.
+        One whose caller does not is acknowledged now. So the thread is written even if `fn` finds that run in it
+        already, as the write that put it there may not be safe yet.
         """
         claimed: Thread | None = None
         only_claims = False
 
         async def claiming(thread: Thread | None) -> Thread | None:
             nonlocal claimed, only_claims
-            changed = await fn(thread)
+            changed = await fn(thread) or (thread if attached is False else None)
             current = changed or thread
             claimed = await self._claim(key, current, has_room) if current and current.queue else None
-            only_claims = claimed is not None and (changed is None or (attached and len(changed.queue) == 1))
+            only_claims = claimed is not None and (changed is None or (bool(attached) and len(changed.queue) == 1))
             return claimed or changed
 
         has_room = not self.is_full
@@ -118,18 +122,22 @@ class Worker:
         run = next((each for each in thread.queue if each.cancel or each.not_before <= now), None)
         if run is None or not await self._may_start(key, run, has_room):
             return None
-        streaming = run.streaming
-        if run.attempts or (run.home != self._replicas.id and run.is_streamed):
-            streaming = replace(streaming, stored=bool(streaming.modes))
-        started = replace(
-            run, status="running", attempts=run.attempts + 1, started_at=run.started_at or now, streaming=streaming
-        )
         return replace(
             thread,
-            queue=[started, *(each for each in thread.queue if each is not run)],
+            queue=[self._started(run, now), *(each for each in thread.queue if each is not run)],
             holder=self._replicas.id,
             epoch=thread.epoch + 1,
             check_at=now + self._settings.lease_seconds,
+        )
+
+    def _started(self, run: Run, now: float) -> Run:
+        if run.shown_status == "interrupted":
+            return replace(run, started_at=now)  # Callers were told that it is over, and it only has to be recorded.
+        streaming = run.streaming
+        if run.attempts or (run.home != self._replicas.id and run.is_streamed):
+            streaming = replace(streaming, stored=bool(streaming.modes))
+        return replace(
+            run, status="running", attempts=run.attempts + 1, started_at=run.started_at or now, streaming=streaming
         )
 
     async def _may_start(self, key: Key, run: Run, has_room: bool) -> bool:

@@ -1,7 +1,7 @@
 """Any other LangGraph saver, bound in place of ours."""
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
+    DeltaChannelHistory,
 )
 
 from graphnest.checkpoints.blocking import BlockingSaver
@@ -67,6 +68,17 @@ class ForeignSaver(BlockingSaver, RunHook):
     ) -> None:
         pen = pen_for(config["configurable"]["thread_id"])
         await self._inner.aput_writes(self._owned(config), pen.screened(writes) if pen else writes, task_id, task_path)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._inner.aget_delta_channel_history(config=self._owned(config), channels=channels)
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return await self._inner.aget_transcript(config=self._owned(config), ref=ref)
+
+    def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return self._wait_for(config, self.aget_transcript(config=config, ref=ref))
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self._inner.get_next_version(current, channel)

@@ -49,9 +49,9 @@ class Replicas:
         self._interval = self._lease / _RENEWALS_PER_LEASE
         self._renewals: tuple[float, ...] = (0.0,)
 
-    async def join(self, versions: list[str], on_lapse: Callable[[], None]) -> None:
-        """Take the lease and keep it from a thread. `on_lapse` is called on the loop if it may have run out."""
-        self._versions, self._loop, self._on_lapse = versions, asyncio.get_running_loop(), on_lapse
+    async def join(self, versions: list[str], on_renewal: Callable[[], None]) -> None:
+        """Take the lease and keep it from a thread. `on_renewal` is called on the loop after each renewal."""
+        self._versions, self._loop, self._on_renewal = versions, asyncio.get_running_loop(), on_renewal
         self._renewals = (time.time(),) * _RENEWALS_PER_LEASE
         await self._renew(self._handle)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="graphnest-lease", daemon=True)
@@ -119,8 +119,7 @@ class Replicas:
             return
         sent_at = time.time()
         await self._renew(handle)
-        if time.time() - self._renewals[-1] > self._lease:
-            self._loop.call_soon_threadsafe(self._on_lapse)
+        self._loop.call_soon_threadsafe(self._on_renewal)
         self._renewals = (*self._renewals[1:], sent_at)
 
     def _see_loop(self) -> None:
