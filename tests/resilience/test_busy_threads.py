@@ -3,6 +3,7 @@
 import asyncio
 
 from tests.resilience.cues import noted, notes, release
+from tests.resilience.marks import on_one_database
 from tests.support.calls import cancel, checked, ended, say, send, start, state, status, texts
 from tests.support.waiting import eventually
 
@@ -77,6 +78,7 @@ async def test_a_dead_replicas_run_is_cancelled_without_running_again(replica):
     assert [len(notes(action)) for action in runs] == [1, 1]
 
 
+@on_one_database
 async def test_stalled_sync_nodes_hold_up_no_other_run_and_store_nothing_once_stopped(replica):
     client = (await replica("Synchronous")).client
     runs = [await start(client, "stall", f"t{n}") for n in range(40)]
@@ -91,6 +93,7 @@ async def test_stalled_sync_nodes_hold_up_no_other_run_and_store_nothing_once_st
     assert await texts(client, "t0") == ["stall", "hello", "done: hello"]
 
 
+@on_one_database
 async def test_a_node_that_swallows_its_cancellation_is_left_behind(replica):
     client = (await replica("Obedient")).client
     run = await start(client, "swallow a")

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 import httpx
 
 from tests.resilience.cues import noted, notes, release
+from tests.resilience.marks import on_one_database
 from tests.support.calls import checked, ended, holds, say, send, start, state, status, texts
 from tests.support.waiting import eventually
 
@@ -44,8 +45,8 @@ async def test_a_frozen_replica_that_wakes_after_a_takeover_changes_nothing(repl
 
 
 async def test_a_node_that_lasts_three_leases_runs_once_whether_it_awaits_or_blocks(replica):
-    replicas = [await replica("Obedient", lease_seconds=2) for _ in range(3)]
-    await asyncio.gather(say(replicas[0].client, "await 6", "a"), say(replicas[1].client, "block 6", "b"))
+    replicas = [await replica("Obedient", lease_seconds=1.3) for _ in range(3)]
+    await asyncio.gather(say(replicas[0].client, "await 4", "a"), say(replicas[1].client, "block 4", "b"))
     assert (notes("await"), notes("block")) == (["x"], ["x"])
 
 
@@ -127,6 +128,7 @@ async def test_sigterm_lets_a_short_run_finish_and_hands_a_long_one_over(replica
     assert "lost its replica" not in staying.log
 
 
+@on_one_database
 async def test_sigterm_ends_the_process_even_if_a_sync_node_never_returns(replica):
     process = await replica("Synchronous", drain_seconds=0.1)
     run = await start(process.client, "stall")

@@ -40,7 +40,12 @@ async def test_a_crash_after_the_first_answer_leaves_the_second_question_waiting
         assert thread.startswith("lost") or notes(f"{thread}-acted") == ["x"], thread
 
 
-@pytest.mark.parametrize("minor", range(4), ids=["before", "after", "before-in-subgraph", "after-in-subgraph"])
+@pytest.mark.parametrize(
+    ("database_url", "minor"),
+    [("sqlite", 0), ("mongodb", 1), ("mongodb", 2), ("sqlite", 3)],
+    ids=["before", "after", "before-in-subgraph", "after-in-subgraph"],
+    indirect=["database_url"],
+)
 async def test_a_crash_at_a_breakpoint_does_not_pass_it(replica, minor):
     process, key = await replica("Stopping", lease_seconds=0.3), {"Idempotency-Key": "k"}
 

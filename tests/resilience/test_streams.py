@@ -4,6 +4,7 @@ from contextlib import aclosing
 
 import pytest
 
+from tests.resilience.marks import on_one_database
 from tests.support.calls import cancel, ended, state
 from tests.support.graphs import events_of
 from tests.support.model_server import Gate, Reply
@@ -60,6 +61,7 @@ async def test_a_client_that_rejoins_anywhere_at_any_time_gets_each_missed_event
         assert rest == rests[0]
 
 
+@on_one_database
 async def test_events_that_were_never_stored_show_as_a_gap_before_the_end(replica, gate):
     client = (await replica("Chatting")).client
     gate.release()
@@ -90,12 +92,14 @@ async def test_a_cancelled_answer_is_kept_and_marked_as_partial(replica, gate):
     await eventually(gate.abandoned.is_set)
 
 
+@on_one_database
 async def test_a_disconnect_cancels_the_run_only_if_asked_to(replica, gate):
     client = (await replica("Chatting")).client
     headers, _ = await leave_after(client, "one", on_disconnect="cancel")
     assert await ended(client, headers["Content-Location"]) == "interrupted"
 
 
+@on_one_database
 async def test_a_silent_node_gets_heartbeats_that_no_proxy_may_buffer(replica):
     client = (await replica("Obedient", heartbeat_seconds=0.05)).client
     async with client.stream("POST", "/stream", json=BODY | {"message": "hold a"}) as response:

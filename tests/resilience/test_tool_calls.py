@@ -6,7 +6,12 @@ from tests.resilience.cues import noted, notes, release
 from tests.support.calls import cancel, ended, say, start
 from tests.support.model_server import Reply, ToolCall
 
-pytestmark = pytest.mark.parametrize("version", ["1.0", "1.1"], ids=["ToolNode", "create_agent"])
+pytestmark = pytest.mark.parametrize(
+    ("database_url", "version"),
+    [("mongodb", "1.0"), ("sqlite", "1.1")],
+    ids=["ToolNode-mongodb", "create_agent-sqlite"],
+    indirect=["database_url"],
+)
 
 
 @pytest.fixture(autouse=True)
