@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -15,6 +16,7 @@ from graphnest.runs import RunRequest, Runs
 from graphnest.runs.erasure import Eraser
 from graphnest.runs.execution import claim
 from graphnest.runs.execution.worker import Worker
+from graphnest.runs.state.replicas import Replicas
 from graphnest.runs.state.store import ThreadStore
 from graphnest.runs.state.thread import Key, Thread
 from graphnest.storage import Handle
@@ -138,3 +140,11 @@ async def test_a_commit_that_the_database_keeps_refusing_is_given_up_and_the_run
             assert await texts(app.client, thread) == [message, f"1: {message}"]
         assert (notes("a-attempts"), notes("first")) == (["2"], ["hold a", "hold a", "hi", "hi"])
         await eventually(lambda: not app.get(Worker).attempts)
+
+
+async def test_a_replica_that_starts_just_before_an_outage_takes_no_other_for_dead(url, monkeypatch):
+    options = {"database_url": url, "env": {"GRAPHNEST_LEASE_SECONDS": 600}}
+    async with TestApp(Obedient, **options) as older, TestApp(Obedient, **options) as newer:
+        a_lease_later = SimpleNamespace(time=lambda: time.time() + 601, monotonic=time.monotonic)
+        monkeypatch.setattr("graphnest.runs.state.replicas.time", a_lease_later)
+        assert await newer.get(Replicas).is_alive(older.get(Replicas).id)

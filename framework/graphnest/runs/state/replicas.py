@@ -52,7 +52,8 @@ class Replicas:
     async def join(self, versions: list[str], on_renewal: Callable[[], None]) -> None:
         """Take the lease and keep it from a thread. `on_renewal` is called on the loop after each renewal."""
         self._versions, self._loop, self._on_renewal = versions, asyncio.get_running_loop(), on_renewal
-        self._renewals = (time.time(),) * _RENEWALS_PER_LEASE
+        # As if it had been renewing all along, or an outage right after its start would make older leases look dead.
+        self._renewals = tuple(time.time() - n * self._interval for n in reversed(range(_RENEWALS_PER_LEASE)))
         await self._renew(self._handle)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="graphnest-lease", daemon=True)
         self._thread.start()
