@@ -14,7 +14,7 @@ from graphnest.approvals import ApprovalClient
 from graphnest.reasoners import reasoner
 from graphnest.testing import TestApp
 from tests.support.graphs import chain, service
-from tests.support.people import ANN, AUTH, BOSS, As, ok, refusal
+from tests.support.people import ANN, AUTH, BOSS, As, end_user, ok, refusal
 from tests.support.waiting import eventually
 
 MANAGER = {"approvers": ["manager"]}
@@ -234,6 +234,46 @@ async def test_a_rollback_does_not_let_the_requester_use_an_approval_again():
         assert (await ann.post(f"/threads/t/runs/{run_id}/cancel?action=rollback&wait=true")).is_success
         assert refusal(await ann.send(resume="again")) == (409, "approval_used")
     assert len(acted) == 1
+
+
+@pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+async def test_cancelling_and_continuing_does_not_repeat_what_an_earlier_node_got_approved(committed, nested):
+    acted = []
+
+    class Apart(AbstractGraphBuilder):
+        version = "1.0.0"
+
+        def __init__(self, approvals: ApprovalClient):
+            self.approvals = approvals
+
+        async def request(self, state):
+            return {"messages": [AIMessage((await self.approvals.request_approval("pay", **MANAGER)).id)]}
+
+        async def check(self, state):
+            await self.approvals.wait_for_approval(state["messages"][-1].content)
+
+        async def pay(self, state):
+            verdict = await self.approvals.wait_for_approval(state["messages"][-1].content)
+            if committed:
+                await current_run().commit()
+            acted.append(verdict.status)
+            if len(acted) == 1:
+                await asyncio.Event().wait()
+
+        async def build_graph(self):
+            pay = chain(self.pay).compile() if nested else self.pay
+            return chain(self.request, self.check).add_node("pay", pay).add_edge("check", "pay")
+
+    async with TestApp(service(Apart), env=AUTH) as app:
+        ann = As(app, end_user("ann"))
+        run_id = ok(await As(app, BOSS).decide((await ann.say("x"))["approvals"][0]))["resume_run_id"]
+        await eventually(lambda: acted)
+        assert (await ann.post(f"/threads/t/runs/{run_id}/cancel?wait=true")).is_success
+        again = await ann.post("/threads/t/runs/wait", assistant_id="test")
+        assert acted == ["approved"]
+        assert "An earlier run acted on this approval" in again.text
+        assert (await ann.say("once more"))["approvals"][0]["status"] == "pending"
 
 
 async def test_a_message_sent_while_the_run_resumes_waits_its_turn():

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from graphnest.approvals.question import Question
-from graphnest.approvals.record import Record
+from graphnest.approvals.record import Record, Use
 from graphnest.approvals.settings import ApprovalSettings
 from graphnest.approvals.store import ApprovalStore, approval_id
 from graphnest.approvals.waits import WAIT, Waits
@@ -18,6 +18,8 @@ from graphnest.storage import Scheduler
 from graphnest.webhooks import Webhooks
 
 OUTPUT = "approvals"
+_KEPT_USES = 100
+_USED = "An earlier run acted on this approval and was stopped. Send the request again, for a new approval."
 
 
 class Asking:
@@ -56,8 +58,9 @@ class Asking:
         pending = record.status == "pending"
         if not record.agent_id:
             entry = run.journal.entry(WAIT, record.id, tuple)
-            if record.status == "approved" and not record.tool and run.durability and entry.value != "":
-                await self._store.change(record, partial(_used, run.idempotency_key, run.run_id))
+            if record.status == "approved" and not record.tool and run.durability:
+                use = Use(run.idempotency_key, run.run_id, run.journal.task().namespace)
+                await self._store.change(record, partial(_used, use, replayed=entry.value == ""))
             entry.record(record.id if pending else "")
         if pending:
             _list(run, record.id)
@@ -75,12 +78,15 @@ def edited_arguments(record: Record) -> dict[str, Any] | None:
     return dict(json.loads(record.edited)["arguments"]) if record.edited else None
 
 
-def _used(place: str, run_id: str, record: Record) -> Record | None:
-    """A rollback takes back the journal, but not what the node did. Only another attempt of the same run may repeat."""
-    if record.used[0] == place and record.used[1] != run_id:
-        message = "An earlier run acted on this approval and was undone. Send the request again, for a new approval."
-        raise Conflict(message, code="approval_used")
-    return None if record.used[1] else replace(record, used=(place, run_id))
+def _used(use: Use, record: Record, *, replayed: bool) -> Record | None:
+    """Stopping a run does not take back what its node did. Only that execution may get the verdict there again."""
+    for earlier in record.uses:
+        rolled_back = earlier.key == use.key and earlier.run_id != use.run_id and not replayed
+        continued = earlier.task == use.task and earlier.key != use.key
+        if rolled_back or continued:
+            raise Conflict(_USED, code="approval_used")
+    is_known = any(earlier.key == use.key for earlier in record.uses)
+    return None if is_known else replace(record, uses=[*record.uses, use][-_KEPT_USES:])
 
 
 def _list(run: RunContext, id: str) -> None:

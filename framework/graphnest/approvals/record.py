@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -52,6 +52,14 @@ class Approval:
         return self.status == "approved"
 
 
+class Use(NamedTuple):
+    """Where `approved` was handed out: the node's idempotency key, its run, and its task."""
+
+    key: str
+    run_id: str
+    task: str
+
+
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """`payload`, `edited` and `schema` are JSON. What was asked never changes, and the status changes once."""
 
@@ -85,8 +93,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The last status that the webhook was given."""
     sent: int = 0
     """How often the approved tool call was started."""
-    used: tuple[str, str] = ("", "")
-    """The place in the graph, and the run, that first got `approved`."""
+    uses: list[Use] = []
     check_at: float | None = None
 
     @property
