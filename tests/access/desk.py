@@ -84,6 +84,7 @@ def requests(ids, text):
         "POST /threads/{thread_id}/state": {"values": {"messages": [text]}},
         "POST /threads/{thread_id}/state/checkpoint": {"checkpoint": {"checkpoint_id": ids["checkpoint_id"]}},
         "POST /threads/{thread_id}/history": {},
+        "PATCH /threads/{thread_id}/state": {"metadata": {"note": text}},
         "POST /assistants": {"graph_id": "test", "assistant_id": ids["assistant_id"], "if_exists": "do_nothing"},
         "POST /assistants/search": {},
         "POST /assistants/count": {},
@@ -112,5 +113,5 @@ def requests(ids, text):
 
 async def send(caller, route, ids, headers=(), **options):
     """A path parameter that `ids` lacks is a `KeyError`."""
-    method, path = route.split()
+    method, path = route.replace(" /runs/{run_id}", " /runs/{stateless_id}").split()
     return await caller.client.request(method, path.format(**ids), headers=caller.headers | dict(headers), **options)

@@ -29,13 +29,9 @@ async def test_every_route_but_the_public_ones_refuses_before_it_reads_the_body(
         assert read == ["signed"]
 
 
-async def test_the_routes_outside_the_document_are_pages_that_hold_no_data_and_a_detour_that_is_guarded():
+async def test_the_routes_outside_the_document_are_pages_that_hold_no_data():
     async with TestApp(DeskModule, env=AUTH) as app:
-        operations(app)
-        assert {route.path for route in app.application.api.routes if not route.include_in_schema} == {
-            *("/openapi.json", "/docs", "/docs/oauth2-redirect", "/console", "/console/{name:path}"),
-            "/threads/{rest:path}",
+        routes = [getattr(each, "route", each) for each in app.application.api.routes]
+        assert {route.path for route in routes if not route.include_in_schema} == {
+            *("/openapi.json", "/docs", "/docs/oauth2-redirect", "/console", "/console/{name:path}")
         }
-        for method in ("GET", "DELETE", "PATCH"):
-            response = await app.client.request(method, "/threads/a%2Fb", headers={"X-API-Key": "wrong"})
-            assert response.status_code == 401

@@ -25,12 +25,14 @@ async def furnish(ann, *, assistant):
     run = {"assistant_id": "test", "input": {"messages": [MARK]}}
     await ann.say(MARK, thread_id="busy")
     later = ok(await ann.post("/threads/busy/runs", **run, after_seconds=3600))
+    stateless = await ann.post("/runs/wait", **run, on_completion="keep")
     item = {"namespace": ["notes"], "key": "first", "value": {"text": MARK}}
     (await ann.client.put("/store/items", json=item, headers=ann.headers)).raise_for_status()
     assistant_id = str(uuid.uuid4())
     if assistant:
         ok(await ann.post("/assistants", graph_id="test", assistant_id=assistant_id, name=MARK))
     common = {
+        "stateless_id": stateless.headers["Content-Location"].rpartition("/")[2],
         "cron_id": ok(await ann.post("/threads/idle/runs/crons", **run, schedule="0 0 1 1 *"))["cron_id"],
         "checkpoint_id": ok(await ann.get("/threads/idle/state"))["checkpoint"]["checkpoint_id"],
         "approval_id": paused["approvals"][0]["id"],
@@ -117,7 +119,9 @@ async def test_the_same_calls_reach_anns_things_when_she_makes_them():
         assert {route for route, each in documented.items() if "requestBody" in each} - known - PUBLIC == set()
 
         routes, deletes = guarded_routes(app)
+        spare = ok(await ann.post("/threads/busy/runs", assistant_id="test", input={}, after_seconds=3600))
         special = {
+            "POST /threads/{thread_id}/runs/{run_id}/cancel": busy | {"run_id": spare["run_id"]},
             "POST /runs/cancel": busy,
             "POST /reasoners/{name}": idle | {"thread_id": "new"},
             "DELETE /threads/{thread_id}": idle | {"thread_id": "new"},
@@ -132,5 +136,4 @@ async def test_the_same_calls_reach_anns_things_when_she_makes_them():
             "GET /metrics": 403,
             "GET /modules": 403,
             "POST /approvals/{approval_id}/decision": 403,
-            "POST /threads/{thread_id}/runs/{run_id}/cancel": 409,
         }
