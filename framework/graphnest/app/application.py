@@ -1,6 +1,8 @@
 """A module, assembled into a running service."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 from fastapi import FastAPI
@@ -15,9 +17,10 @@ from graphnest.graphs import Versions
 from graphnest.http.api import new_api
 from graphnest.http.mounting import mount
 from graphnest.http.responses import Json, error_body
-from graphnest.runs import Engine
+from graphnest.runs import Engine, RunSettings
 
 Overrides = Sequence[type | Provider]
+_SPARE_THREADS = 32
 _NOT_STARTED = (
     "The service is not running, as its lifespan has not been entered. Use `with TestClient(app)`, or, where it is "
     "mounted in another application, enter `app.router.lifespan_context(app)` in that one's lifespan."
@@ -31,7 +34,7 @@ class Application:
         self.injector = _injector(root, overrides)
         classes = (each.cls or each.token for each in self.injector.declared())
         check_unknown_variables(cls for cls in classes if isinstance(cls, type) and issubclass(cls, BaseSettings))
-        self.api = new_api(lambda _: self.running())
+        self.api = new_api(self._lifespan)
         self.api.state.injector = self.injector
         self.api.add_middleware(self._only_when_mounted)
         self._is_mounted = False
@@ -50,6 +53,17 @@ class Application:
                     yield
                 finally:
                     await engine.drain()
+
+    def make_room_for_sync_nodes(self) -> None:
+        """They run in the loop's default pool, whose few threads would be the real limit. Threads start on demand."""
+        size = self.injector.get(RunSettings).max_concurrent_runs + _SPARE_THREADS
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(size, "graphnest-node"))
+
+    @asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        async with self.running():
+            self.make_room_for_sync_nodes()
+            yield
 
     @contextmanager
     def _mounted(self) -> Iterator[None]:

@@ -9,7 +9,6 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import uvicorn
@@ -25,7 +24,6 @@ logger = logging.getLogger("graphnest")
 _KEEP_ALIVE_SECONDS = 620
 """Longer than the idle limit of common proxies and client pools, so that they close a connection first."""
 _YOUNG_OBJECTS = 50_000
-_SPARE_THREADS = 32
 _CLOSING_SECONDS = 20
 _LEFTOVER_SECONDS = 2
 
@@ -60,9 +58,12 @@ class Server(uvicorn.Server):
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another `--port`.") from None
+    # Connections inherit this. asyncio does not set it on such a socket, and a reply's body would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def bootstrap(root: object, *, overrides: Overrides = (), host: str | None = None, port: int | None = None) -> None:
@@ -91,7 +92,7 @@ async def _serve(application: Application, host: str | None, port: int | None) -
     async with application.running(take_runs=False):
         injector = application.injector
         settings = injector.get(HttpSettings)
-        _make_room_for_sync_nodes(injector.get(RunSettings))
+        application.make_room_for_sync_nodes()
         host = host or settings.host
         if not (injector.get(Gatekeeper).auth_required or is_loopback(host)):
             raise StartupError(
@@ -112,12 +113,6 @@ async def _serve(application: Application, host: str | None, port: int | None) -
 def _exit_unclosed() -> None:
     logger.error("The providers did not close within %d s. Exiting without them.", _CLOSING_SECONDS)
     os._exit(1)
-
-
-def _make_room_for_sync_nodes(settings: RunSettings) -> None:
-    """They run in the loop's default pool, whose few threads would be the real limit. Threads start on demand."""
-    pool = ThreadPoolExecutor(settings.max_concurrent_runs + _SPARE_THREADS, "graphnest-node")
-    asyncio.get_running_loop().set_default_executor(pool)
 
 
 def _settle_garbage() -> None:

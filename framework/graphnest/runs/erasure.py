@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from graphnest.checkpoints import Logs
 from graphnest.context import Owner
-from graphnest.errors import NotFound
+from graphnest.errors import NotFound, Unavailable
 from graphnest.runs.hooks import Hooks
 from graphnest.runs.state.store import ThreadStore, existing
 from graphnest.runs.state.thread import HIDDEN, THREADS, Key, Thread
@@ -51,14 +51,17 @@ class Eraser:
 
         await self._threads.change(key, bury)
         if mine:
-            await self.finish(key)
+            await self.finish(key, mine)
         return mine is not None
 
-    async def finish(self, key: Key) -> None:
-        """Erase a thread whose tombstone this process wrote."""
+    async def finish(self, key: Key, grave: Thread) -> None:
+        """Erase a thread whose tombstone this process wrote, unless another may have taken over by now."""
         self._logs.forget(*key)
         for hook in self._hooks.all:
             await hook.erasing(key)
+        if time.time() > grave.check_at - _STOP_SECONDS:
+            # The id may already belong to a new thread, whose pages this would erase.
+            raise Unavailable("The erasure was held up. It will be finished shortly.", retry_after=_STOP_SECONDS)
         await self._storage.erase(key.owner, key.thread_id, keep=[THREADS])
         await self._threads.remove(key)
 

@@ -76,6 +76,8 @@ class Admission:
                 self._worker.forget_secrets(ticket.run.id)
                 await self._inputs.drop(key, drafted.run)
             raise
+        if ticket.run.ended_at:
+            self._worker.forget_secrets(ticket.run.id)
         return ticket
 
     async def _make_room(self, caller: Caller) -> None:

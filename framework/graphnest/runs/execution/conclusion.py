@@ -140,7 +140,7 @@ class Conclusion:
             hook.ended(self._key, run)
         try:
             if thread.deleted:
-                await parts.eraser.finish(self._key)
+                await parts.eraser.finish(self._key, thread)
                 return
             await self._log.cleanup()
             parts.logs.keep(self._log)

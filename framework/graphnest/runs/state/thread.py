@@ -88,7 +88,8 @@ class Thread(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def cancelling(self, run_ids: list[str], action: CancelAction) -> "Thread":
         """The thread with these runs marked, and due at once so that their holder sees it."""
-        queue = [replace(run, cancel=run.cancel or action) if run.id in run_ids else run for run in self.queue]
+        reached = {run.id for run in self.queue if run.id in run_ids and run.cancel != "rollback"}
+        queue = [replace(run, cancel=action) if run.id in reached else run for run in self.queue]
         return replace(self, queue=queue, check_at=0.0)
 
     def guarded_against(self, run: Run) -> list[Pending]:
