@@ -7,11 +7,6 @@ from jsonschema import Draft202012Validator
 from tests.langgraph_api.harness import say
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-WITHOUT_EXAMPLES = (
-    *("/approvals", "/buttons", "/callback", "/reasoners/", "/store/"),
-    *("/health", "/ready", "/modules", "/usage", "/users/"),
-)
-"""Paths where some body still has none. Nothing may be added here."""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -67,7 +62,7 @@ async def test_every_body_has_an_example(document):
         for body in bodies(operation)
         if not any("example" in node or "examples" in node for node in nodes(body, document))
     }
-    assert not {path for path in bare if not path.startswith(WITHOUT_EXAMPLES)}
+    assert not bare
 
 
 async def test_every_example_fits_its_schema(document):

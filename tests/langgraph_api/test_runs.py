@@ -222,3 +222,13 @@ async def test_a_wait_gives_the_schema_that_an_answer_must_fit():
     async with serving(service(chain(ask))) as live:
         paused = await live.operator().runs.wait(None, "test", input=say("hi"))
     assert [each["response_schema"] for each in paused["__interrupt__"]] == [schema]
+
+
+async def test_a_node_reads_the_threads_metadata_under_the_runs():
+    def report(state, config):
+        return {"messages": [AIMessage("{team} {topic}".format(**config["metadata"]))]}
+
+    async with serving(service(chain(report))) as live:
+        client = live.operator()
+        await client.threads.create(thread_id="t", metadata={"team": "sales", "topic": "old"})
+        assert texts(await client.runs.wait("t", "test", input=say("hi"), metadata={"topic": "new"}))[-1] == "sales new"

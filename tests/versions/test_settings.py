@@ -154,8 +154,15 @@ async def test_smuggled_ids_identity_and_internal_keys_lose_to_the_servers():
     async with TestApp(service(chain(facts, state=Private)), env=AUTH) as app:
         await As(app, BOB).say("bob's secret", thread_id="other")
         smuggled = {
-            "thread_id": "other", "run_id": "r", "user_id": "bob", "tenant_id": "evil", "checkpoint_ns": "x",
-            "__pregel_checkpointer": None, "__pregel_resuming": True, "langgraph_node": "x", "own": 1,
+            "thread_id": "other",
+            "run_id": "r",
+            "user_id": "bob",
+            "tenant_id": "evil",
+            "checkpoint_ns": "x",
+            "__pregel_checkpointer": None,
+            "__pregel_resuming": True,
+            "langgraph_node": "x",
+            "own": 1,
         }
         body = {"input": {"messages": ["hi"]}, "config": {"configurable": smuggled}, "metadata": smuggled}
         ann = As(app, ANN)

@@ -17,7 +17,11 @@ from graphnest.reasoners import Reasoners
 from graphnest.runs import Runs
 from graphnest.runs.service import TOKEN_MODES
 
-_EVENTS = {"description": "The reply, or with `stream` the events of `/stream`.", "content": {"text/event-stream": {}}}
+_TOKEN = 'event: token\ndata: {"text":"Hi","node":"answer"}\n\n'
+_EVENTS = {
+    "description": "The reply, or with `stream` the events of `/stream`.",
+    "content": {"text/event-stream": {"example": _TOKEN}},
+}
 
 
 class ReasonerBody(Body):

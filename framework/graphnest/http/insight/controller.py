@@ -18,6 +18,7 @@ from graphnest.telemetry.usage_reports import Grouping, UsageReports
 
 _TAGS: dict[str, Any] = {"tags": ["Operations"]}
 _METRICS = {200: {"content": {"text/plain": {"example": 'graphnest_runs_total{status="success",version="1.0.0"} 3'}}}}
+_MODULES = {200: {"content": {"application/json": {"example": {"root": "Support", "modules": [{"name": "Support"}]}}}}}
 
 
 @controller()
@@ -49,7 +50,7 @@ class InsightController:
         """A run's steps, notes, model calls, tool calls and child runs, in order. It needs `state:write`."""
         return Json(await self._traces.trace(caller, key, run_id))
 
-    @get("/modules", response_model=dict[str, Any], **_TAGS)
+    @get("/modules", response_model=dict[str, Any], responses=_MODULES, **_TAGS)
     async def modules(self, caller: Caller) -> Response:
         """The service's modules, providers and dependencies, by name. For the operator."""
         _require_operator(caller, "modules")

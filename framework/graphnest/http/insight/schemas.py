@@ -10,7 +10,7 @@ from graphnest.telemetry.usage_reports import Grouping
 
 
 class Spent(BaseModel):
-    runs: int
+    runs: int = Field(examples=[42])
     errors: int = Field(description="The runs that failed or timed out.")
     calls: int = Field(description="Model calls.")
     input_tokens: int

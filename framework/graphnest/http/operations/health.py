@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fastapi import Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from graphnest.di import Injector, controller, get
 from graphnest.http.responses import Json
@@ -16,12 +16,12 @@ class Check(BaseModel):
 
 
 class Liveness(BaseModel):
-    status: Literal["ok"] = "ok"
+    status: Literal["ok"] = Field(default="ok", examples=["ok"])
 
 
 class Readiness(BaseModel):
     status: Literal["ok", "degraded", "unavailable"]
-    checks: dict[str, Check]
+    checks: dict[str, Check] = Field(examples=[{"database": {"ok": True, "detail": "Reachable.", "critical": True}}])
 
 
 @controller(public=True)

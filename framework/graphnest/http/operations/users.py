@@ -1,6 +1,6 @@
 """Erasure of a user."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from graphnest.context import Caller, Owner
 from graphnest.di import controller, delete
@@ -9,7 +9,7 @@ from graphnest.telemetry.erasures import Erasures
 
 
 class Erased(BaseModel):
-    threads: int
+    threads: int = Field(examples=[3])
 
 
 @controller()

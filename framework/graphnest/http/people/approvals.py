@@ -12,7 +12,13 @@ from graphnest.errors import Invalid
 from graphnest.http.responses import Body, Json
 from graphnest.webhooks import Webhooks
 
-_ONE: dict[str, Any] = {"tags": ["Approvals"], "response_model": Approval}
+_EXAMPLE = {"id": "a1", "status": "pending", "payload": {"amount": 5}, "approvers": ["finance"], "thread_id": "chat-1"}
+_PAGE = {200: {"content": {"application/json": {"example": {"approvals": [_EXAMPLE]}}}}}
+_ONE: dict[str, Any] = {
+    "responses": {200: {"content": {"application/json": {"example": _EXAMPLE}}}},
+    "tags": ["Approvals"],
+    "response_model": Approval,
+}
 
 
 class InboxQuery(Body):
@@ -28,7 +34,7 @@ class InboxQuery(Body):
 
 class QuestionBody(Body):
     execution_id: str | None = Field(None, max_length=256, description="A name to find the approval by.")
-    payload: Any = None
+    payload: Any = Field(None, examples=[{"amount": 5}])
     approvers: list[str] = Field([], description="The roles that may decide.")
     approval_request_id: str | None = None
     approval_request_url: str | None = None
@@ -47,7 +53,7 @@ class ApprovalsController:
     def __init__(self, inbox: Inbox, decisions: Decisions, webhooks: Webhooks) -> None:
         self._inbox, self._decisions, self._webhooks = inbox, decisions, webhooks
 
-    @get("", tags=["Approvals"], response_model=Page)
+    @get("", tags=["Approvals"], response_model=Page, responses=_PAGE)
     async def list_approvals(self, query: Annotated[InboxQuery, Query()], caller: Caller) -> Response:
         """The approvals that the caller requested or may decide, newest first."""
         wanted = Filter(**query.model_dump(exclude={"limit", "cursor"}))

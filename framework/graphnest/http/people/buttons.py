@@ -9,6 +9,10 @@ from graphnest.di import controller, get, post
 from graphnest.http.responses import Body, Json
 from graphnest.runs import Key
 
+_CLICKED = {"success": True, "message": "Cancelled.", "thread_id": "chat-1"}
+_CLICK = {200: {"content": {"application/json": {"example": _CLICKED}}}}
+_PAGE: dict[int, object] = {200: {"content": {"application/json": {"example": {"messages": []}}}}}
+
 
 class ClickBody(Body):
     token: str = Field(description="From a button of a reply.")
@@ -20,12 +24,12 @@ class ButtonsController:
     def __init__(self, clicks: Clicks, listing: Listing) -> None:
         self._clicks, self._listing = clicks, listing
 
-    @post("/callback", tags=["Buttons"], response_model=ClickResult)
+    @post("/callback", tags=["Buttons"], response_model=ClickResult, responses=_CLICK)
     async def click(self, body: ClickBody, caller: Caller) -> Response:
         """Click one's own button. A repeated click gets the first success."""
         return Json(await self._clicks.click(caller, body.token, body.platform))
 
-    @get("/buttons", tags=["Buttons"], response_model=ButtonsPage)
+    @get("/buttons", tags=["Buttons"], response_model=ButtonsPage, responses=_PAGE)
     async def list_buttons(
         self, thread_id: str, caller: Caller, limit: int = 20, cursor: str | None = None
     ) -> Response:

@@ -58,9 +58,9 @@ class NamespacesBody(Body):
 
 
 class StoreItem(BaseModel):
-    namespace: list[str]
-    key: str
-    value: dict[str, Any]
+    namespace: list[str] = Field(examples=[["notes"]])
+    key: str = Field(examples=["drink"])
+    value: dict[str, Any] = Field(examples=[{"text": "Takes tea without sugar."}])
     created_at: datetime
     updated_at: datetime
 
@@ -74,4 +74,4 @@ class FoundItems(BaseModel):
 
 
 class Namespaces(BaseModel):
-    namespaces: list[list[str]]
+    namespaces: list[list[str]] = Field(examples=[[["notes"]]])

@@ -37,10 +37,10 @@ class Turn:
         self._progress, self._context, self._run = progress, progress.context, progress.run
         self._service, self._max_steps = service, max_steps
 
-    async def play(self, start: Start) -> None:
+    async def play(self, start: Start, thread_metadata: Mapping[str, Any]) -> None:
         self.paused = start.at_breakpoint
         if not self.paused:
-            await self._stream(start)
+            await self._stream(start, self._config(start, thread_metadata))
         if self.paused or self._progress.checkpoint_id is None:
             state = await self.graph.state(config_of(self._context.thread_id))
             self.values, self.interrupts = state.values, state.interrupts
@@ -56,7 +56,7 @@ class Turn:
             outputs["output"] = [None if self.paused else to_plain(await version.builder.prepare_output(self.values))]
         return Outcome.of(self._context.thread_id, self._progress.run, self.graph, self.values, outputs)
 
-    async def _stream(self, start: Start) -> None:
+    async def _stream(self, start: Start, config: RunnableConfig) -> None:
         run, shown = self._run, self._run.streaming
         lifecycle = Lifecycle(self._publish) if "lifecycle" in shown.modes else None
         nested = shown.subgraphs or lifecycle is not None
@@ -71,7 +71,7 @@ class Turn:
         }
         stream = self._with_events if "events" in shown.modes else self.graph.pregel.astream
         with lifecycle or nullcontext():
-            async with aclosing(cast(Any, stream(start.input, self._config(start), **options))) as parts:
+            async with aclosing(cast(Any, stream(start.input, config, **options))) as parts:
                 async for part in parts:
                     namespace, mode, data = part if nested else ((), part[0], part[1])
                     if lifecycle:
@@ -102,7 +102,7 @@ class Turn:
     def _publish(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         self._context.events.publish(Event(mode, self._context.secrets.scrub_json(to_json(data)), namespace=namespace))
 
-    def _config(self, start: Start) -> RunnableConfig:
+    def _config(self, start: Start, thread_metadata: Mapping[str, Any]) -> RunnableConfig:
         run, context, spec = self._run, self._context, self._run.spec
         configurable = {
             **(copy.deepcopy(spec.configurable) if spec.configurable else {}),
@@ -119,7 +119,9 @@ class Turn:
         asked = spec.max_steps or (self.graph.pregel.config or {}).get("recursion_limit") or self._max_steps
         return {
             "configurable": configurable,
-            "metadata": {k: v for k, v in own_keys(run.metadata).items() if k not in configurable},
+            "metadata": {
+                k: v for k, v in own_keys({**thread_metadata, **run.metadata}).items() if k not in configurable
+            },
             "tags": list(spec.tags),
             "recursion_limit": min(asked, self._max_steps),
             "callbacks": [ToolWatch(self._progress)],

@@ -71,7 +71,7 @@ class Work:
         turn = self.turn = Turn(progress, version, graph, parts.service.name, parts.settings.max_steps)
         self.touched = True
         try:
-            await turn.play(start)
+            await turn.play(start, self._thread.metadata)
         except ValidationError as error:
             if turn.node_finished or start.input is None or not graph.is_schema(error.title):
                 raise
