@@ -15,6 +15,7 @@ from graphnest.graphs.paging import Page, contains, walk
 from graphnest.runs import Hooks, Key, RunRequest, Threads, new_id
 from graphnest.runs.entry.draft import draft
 from graphnest.runs.entry.rights import check_request
+from graphnest.runs.volume import check_volume
 from graphnest.storage import Scheduler, Storage
 
 MAX_CRONS = 10_000
@@ -107,6 +108,7 @@ class Crons:
     async def _check_run(self, caller: Caller, request: RunRequest) -> str:
         """Return the id of the request's assistant."""
         check_request(caller, request)
+        check_volume(request)
         assistant, key = (
             await self._assistants.get(caller, request.assistant_id),
             Key(caller.owner, request.thread_id or ""),

@@ -12,6 +12,7 @@ from starlette.middleware.cors import CORSMiddleware
 from graphnest.auth import AuthSettings
 from graphnest.http.deferred import DeferredRoute
 from graphnest.http.insight.measuring import Measuring
+from graphnest.http.parameters import describe_parameters
 from graphnest.http.responses import handle_errors
 from graphnest.http.settings import HttpSettings
 
@@ -40,6 +41,10 @@ class Api(FastAPI):
             routes = [each.route if isinstance(each, DeferredRoute) else each for each in self.routes]
             self.openapi_schema = get_openapi(title=self.title, version=self.version, routes=routes)
             self.openapi_schema.setdefault("components", {})["securitySchemes"] = _SCHEMES
+            # Only the framework's own routes: in a user's, the same name may mean something else.
+            for own in (each.route for each in self.routes if isinstance(each, DeferredRoute)):
+                for operation in self.openapi_schema["paths"].get(own.path_format, {}).values():
+                    describe_parameters(operation)
         return self.openapi_schema
 
 

@@ -13,6 +13,7 @@ from graphnest.context import Caller
 from graphnest.di import Route
 from graphnest.errors import StartupError
 from graphnest.http.deferred import DeferredRoute
+from graphnest.http.request import BoundedRequest
 from graphnest.http.responses import ErrorBody, respond
 
 CALLER = "graphnest.caller"
@@ -55,7 +56,7 @@ def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:
                 try:
                     if gatekeeper:
                         request.scope[CALLER] = await gatekeeper.identify(credentials_of(request))
-                    return await handle(request)
+                    return await handle(BoundedRequest(request.scope, request.receive))
                 except Exception as error:
                     return await respond(request, error)
 

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,11 +14,11 @@ from graphnest.checkpoints import Unstorable
 from graphnest.context import to_json
 from graphnest.errors import GraphnestError, Invalid
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 _CODES = {400: "bad_request", 404: "not_found", 405: "method_not_allowed", 413: "too_large"}
 # Why Python's JSON parser gives up, besides bad syntax. FastAPI reports them all with one vague sentence.
 _UNPARSED: dict[type, str] = {
-    RecursionError: "The body is nested too deeply.",
     UnicodeDecodeError: "The body is not UTF-8.",
     ValueError: "The body holds an integer with too many digits.",
 }
@@ -31,6 +31,10 @@ class Json(Response):
 
     def render(self, content: Any) -> bytes:
         return to_json(content)
+
+
+Many = Annotated[list[T], Field(fail_fast=True)]
+"""A list that may be long. Its check ends at the first bad item, as a report on each could take gigabytes."""
 
 
 class Body(BaseModel):
@@ -67,6 +71,8 @@ def as_error(error: Exception) -> GraphnestError:
     if isinstance(error, RequestValidationError):
         return Invalid(" ".join(map(_problem, error.errors()[:5])))
     if isinstance(error, HTTPException):
+        if error.status_code == 400 and isinstance(error.__cause__, GraphnestError):
+            return error.__cause__  # FastAPI wraps whatever reading a body raises.
         if error.detail == "There was an error parsing the body" and type(error.__cause__) in _UNPARSED:
             return Invalid(_UNPARSED[type(error.__cause__)])
         refusal = GraphnestError(str(error.detail), code=_CODES.get(error.status_code, "http_error"))
@@ -91,6 +97,8 @@ def _problem(error: Mapping[str, Any]) -> str:
     if error["type"] == "json_invalid":
         return f"The body is not JSON: {error.get('ctx', {}).get('error')}, at character {error['loc'][-1]}."
     if tuple(error["loc"]) == ("body",):
+        if error["type"] in ("too_long", "too_short", "list_type"):
+            return f"The body: {error['msg']}."
         return "The body must be a JSON object, sent as `Content-Type: application/json`."
     name = ".".join(str(part)[:80] for part in error["loc"][1:])
     if error["type"] == "extra_forbidden":

@@ -5,18 +5,19 @@ from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import StateSnapshot, StateUpdate
+from langgraph.types import Command, StateSnapshot, StateUpdate
 from msgspec.structs import replace
 
 from graphnest.context import Caller, RunContext, entered
 from graphnest.context.caller import STATE_WRITE
-from graphnest.errors import Conflict, GraphnestError, Invalid, NotFound
+from graphnest.errors import Conflict, GraphnestError, Invalid, NotFound, TooLarge
 from graphnest.graphs import Graph, GraphSettings, Versions, config_of
 from graphnest.runs.hooks import Hooks
 from graphnest.runs.saving.access import LogAccess
 from graphnest.runs.state.run import Spec, new_id
 from graphnest.runs.state.thread import Key, Pause, Pending, Thread
 from graphnest.runs.threads import Threads
+from graphnest.runs.volume import check_messages
 
 UPDATE_REFUSED = "update_refused"
 Supersteps = Sequence[Sequence[StateUpdate]]
@@ -38,6 +39,8 @@ class ThreadEdits:
     ) -> RunnableConfig:
         """Apply the updates as their nodes would, and name the new checkpoint. From an earlier one, this forks."""
         caller.require(STATE_WRITE, "Editing state")
+        given: list[Any] = [each.values for step in steps for each in step]
+        check_messages(each.update if isinstance(each, Command) else each for each in given)
         async with self._access.editing(key) as edit:
             _require_unguarded(edit.thread, "edited")
             version = edit.thread.version or self._versions.for_new_thread("", key.thread_id, ())
@@ -63,7 +66,7 @@ class ThreadEdits:
             return await self._threads.create(caller, thread_id, **options)
         try:
             await self.update(caller, key, steps)
-        except Invalid:
+        except (Invalid, TooLarge):
             await self._threads.erase(key)
             raise
         return key, await self._threads.get(key)

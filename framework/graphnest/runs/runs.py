@@ -22,6 +22,7 @@ from graphnest.runs.state import records
 from graphnest.runs.state.run import CancelAction, Run
 from graphnest.runs.state.store import ThreadStore, existing
 from graphnest.runs.state.thread import BY_CREATION, BY_LOAD, HIDDEN, Key, Thread
+from graphnest.runs.volume import check_volume
 
 
 class Runs:
@@ -43,6 +44,7 @@ class Runs:
 
     async def submit(self, caller: Caller, request: RunRequest, *, attached: bool = False) -> Ticket:
         """Store a run and start it if it can start. Pass `attached` if you will `wait` for it or `follow` it."""
+        check_volume(request)
         if request.multitask_strategy == "rollback":
             self._versions.require_own_saver("A rollback")
         return await self._admission.submit(caller, request, attached=attached)

@@ -16,7 +16,7 @@ from graphnest.http.langgraph.requests import RunRequests
 from graphnest.http.langgraph.streaming.modes import client_modes, joined_modes
 from graphnest.http.langgraph.streaming.streams import EVENTS, ApiStreams
 from graphnest.http.langgraph.waiting import Waiting
-from graphnest.http.responses import Json
+from graphnest.http.responses import Json, Many
 from graphnest.http.sse import position_after
 from graphnest.runs import Runs, Ticket
 from graphnest.runs.stateless import StatelessRuns
@@ -93,7 +93,7 @@ class RunsController:
     @post("/runs/batch", tags=TAGS, response_model=list[shapes.Run])
     async def create_runs(
         self,
-        items: Annotated[list[BatchItem], Body(min_length=1, max_length=MAX_BATCH)],
+        items: Annotated[Many[BatchItem], Body(min_length=1, max_length=MAX_BATCH)],
         caller: Caller,
         idempotency_key: IdempotencyKey = None,
     ) -> Response:

@@ -19,6 +19,7 @@ from graphnest.http.openai.completion import Completion, CompletionBody, data
 from graphnest.http.openai.errors import guarded, openai_error, route
 from graphnest.http.openai.models import assistant_of
 from graphnest.http.openai.request import CompletionRequest, parse
+from graphnest.http.request import json_bytes
 from graphnest.http.responses import Json, as_error
 from graphnest.http.settings import HttpSettings
 from graphnest.http.sse import EventStream
@@ -64,7 +65,7 @@ class CompletionsController:
     async def _complete(self, request: Request, thread_id: str | None, key: str | None, caller: Caller) -> Response:
         if "json" not in request.headers.get("content-type", "").partition(";")[0]:
             raise Invalid("Send the body as `Content-Type: application/json`.")
-        body, runs = parse(await request.body()), self._runs
+        body, runs = parse(await json_bytes(request)), self._runs
         await assistant_of(self._assistants, self._versions, caller, body.model)
         asked = body.run(caller, thread_id)
         asked.idempotency_key = key

@@ -9,10 +9,10 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 from graphnest.context import Caller
 from graphnest.context.caller import SETTINGS_WRITE, STATE_WRITE
 from graphnest.errors import Forbidden, Invalid
-from graphnest.http.responses import Body
+from graphnest.http.responses import Body, Many
 from graphnest.runs import RunRequest
+from graphnest.runs.volume import MAX_MESSAGES
 
-MAX_MESSAGES = 10_000
 _ASKS_NOTHING: dict[str, list[Any]] = {
     **{name: [0] for name in ("frequency_penalty", "presence_penalty")},
     **{name: [False] for name in ("logprobs", "store", "include_obfuscation")},
@@ -62,7 +62,7 @@ class Message(_Part):
     """Tool calls and their results are never taken, so none that a caller wrote can run."""
 
     role: Literal["user", "assistant", "system", "developer"]
-    content: str | list[Block] = ""
+    content: str | Many[Block] = ""
     name: str | None = None
 
     def as_said_by(self, caller: Caller) -> BaseMessage:
@@ -91,7 +91,7 @@ class CompletionRequest(_Part):
     )
 
     model: str = Field(min_length=1, max_length=256, description="The service's name, or an assistant's id.")
-    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: Many[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     temperature: float | None = Field(None, description="The setting `model_settings.temperature`.")

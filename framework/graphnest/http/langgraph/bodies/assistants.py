@@ -6,6 +6,7 @@ from pydantic import Field
 
 from graphnest.http.langgraph.bodies.common import ApiBody, AssistantConfig, Filter, Paged, Sorted, example
 from graphnest.http.langgraph.shapes import AssistantField
+from graphnest.http.responses import Many
 
 _TERSE = {"configurable": {"graph_settings": {"system_prompt": "Be brief."}}}
 
@@ -42,7 +43,7 @@ class AssistantCount(ApiBody):
 
 class AssistantSearch(AssistantCount, Sorted):
     sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
-    select: list[AssistantField] = Field(default_factory=list)
+    select: Many[AssistantField] = Field(default_factory=list)
 
 
 class VersionsBody(Paged):

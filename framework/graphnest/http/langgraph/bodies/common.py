@@ -9,6 +9,7 @@ from graphnest.http.responses import Body
 
 T = TypeVar("T")
 MAX_FILTER_VALUES = 200
+MAX_LISTED = 100
 MAX_PAGE = 1000
 MAX_OFFSET = 1_000_000
 
@@ -22,7 +23,7 @@ def _listed(given: Any) -> Any:
     items = [given] if isinstance(given, str) else given
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         return given
-    return [part for item in items for part in item.split(",") if part]
+    return [part for item in items for part in item.split(",", MAX_LISTED) if part]
 
 
 def _small(wanted: dict[str, Any]) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def _small(wanted: dict[str, Any]) -> dict[str, Any]:
 
 
 Filter = Annotated[dict[str, Any], AfterValidator(_small)]
-Several = Annotated[list[T], BeforeValidator(_listed), Field(max_length=100)]
+Several = Annotated[list[T], BeforeValidator(_listed), Field(max_length=MAX_LISTED)]
 Id = Annotated[str, Field(min_length=1, max_length=256)]
 
 
@@ -79,5 +80,5 @@ class AssistantConfig(ApiBody):
     configurable: dict[str, Any] = Field(
         default_factory=dict, description="May hold `graph_settings` and `graph_version`."
     )
-    tags: list[str] = Field(default_factory=list)
+    tags: list[str] = Field(default_factory=list, max_length=1000)
     recursion_limit: int | None = Field(None, ge=1, le=1_000_000_000)

@@ -11,7 +11,7 @@ from graphnest.http.langgraph.bodies.common import ApiBody, Filter, Several, Sor
 from graphnest.http.langgraph.bodies.runs import HELLO, Breakpoints, RunConfig, RunOptions
 from graphnest.http.langgraph.shapes import CronField
 from graphnest.http.langgraph.streaming.modes import StreamMode
-from graphnest.http.responses import Body
+from graphnest.http.responses import Body, Many
 from graphnest.runs import RunRequest
 
 
@@ -79,4 +79,4 @@ class CronSearch(CronCount, Sorted):
     sort_by: Literal[
         "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
     ] = "created_at"
-    select: list[CronField] = Field(default_factory=list)
+    select: Many[CronField] = Field(default_factory=list)

@@ -10,10 +10,12 @@ from graphnest.errors import Invalid
 from graphnest.http.langgraph.bodies.common import ApiBody, AssistantConfig, CheckpointRef, Id, Paged, Several, example
 from graphnest.http.langgraph.shapes import RunField, RunStatus
 from graphnest.http.langgraph.streaming.modes import StreamMode, engine_modes
+from graphnest.http.responses import Many
 from graphnest.runs import UNSET, RunRequest
 from graphnest.runs.entry.rights import own_keys
 from graphnest.runs.state.run import CancelAction, Strategy
 
+MAX_TARGETS = 10_000
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 Breakpoints = Literal["*"] | Annotated[list[str], Field(max_length=1000)] | None
 
@@ -25,8 +27,8 @@ class SendBody(ApiBody):
 
 class CommandBody(ApiBody):
     resume: Any = Field(None, description="The answer to the pending interrupt, or answers by interrupt id.")
-    update: dict[str, Any] | list[tuple[str, Any]] | None = None
-    goto: list[str | SendBody] = Field(default_factory=list)
+    update: dict[str, Any] | Many[tuple[str, Any]] | None = None
+    goto: Many[str | SendBody] = Field(default_factory=list, max_length=MAX_TARGETS)
 
     @field_validator("goto", mode="before")
     @classmethod

@@ -18,6 +18,7 @@ from graphnest.http.langgraph.bodies.common import (
 from graphnest.http.langgraph.bodies.runs import HELLO, CommandBody
 from graphnest.http.langgraph.selection import JsonPath, StateField
 from graphnest.http.langgraph.shapes import ThreadField
+from graphnest.http.responses import Many
 from graphnest.runs.search import ThreadFilter
 from graphnest.runs.state.thread import ThreadStatus
 
@@ -37,12 +38,14 @@ class Update(ApiBody):
     def update(self) -> StateUpdate:
         if (command := self.command) is None:
             return StateUpdate(self.values, self.as_node)
-        given = Command[Any](update=command.update or self.values, resume=command.resume, goto=command.targets())
+        given: Command[Any] = Command(
+            update=command.update or self.values, resume=command.resume, goto=command.targets()
+        )
         return StateUpdate(given, self.as_node)  # type: ignore[arg-type]
 
 
 class Superstep(ApiBody):
-    updates: list[Update] = Field(min_length=1, max_length=1000)
+    updates: Many[Update] = Field(min_length=1, max_length=1000)
 
 
 class StatePatch(ApiBody):
@@ -62,7 +65,7 @@ class ThreadPatch(StatePatch):
 class ThreadCreate(ThreadPatch):
     thread_id: str | None = Field(None, description="Any printable text of up to 256 characters.")
     if_exists: Literal["raise", "do_nothing"] = "raise"
-    supersteps: list[Superstep] = Field(
+    supersteps: Many[Superstep] = Field(
         default_factory=list, max_length=10_000, description="Updates that make the first state."
     )
 
@@ -81,7 +84,7 @@ class ThreadCount(ApiBody):
 class ThreadSearchBody(ThreadCount, Sorted):
     ids: list[Id] = Field(default_factory=list, max_length=MAX_PAGE)
     sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "created_at"
-    select: list[ThreadField] = Field(default_factory=list)
+    select: Many[ThreadField] = Field(default_factory=list)
     extract: dict[str, JsonPath] = Field(
         default_factory=dict, max_length=10, examples=[{"last": "values.messages[-1].content"}]
     )
