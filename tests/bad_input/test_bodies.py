@@ -1,6 +1,8 @@
 """Bodies that are small in bytes, and large or wrong once parsed."""
 
+import gc
 import json
+import tracemalloc
 
 import pytest
 
@@ -106,3 +108,21 @@ async def test_every_parameter_of_the_document_is_described(client):
     paths = ok(await client.get("/openapi.json"))["paths"]
     parameters = [each for item in paths.values() for op in item.values() for each in op.get("parameters", ())]
     assert parameters and [each["name"] for each in parameters if not each.get("description")] == []
+
+
+@pytest.mark.parametrize("start", ['{"unknown": "', '{"input": NaN, "message": "', '{"message": "hi", "thread_id": "'])
+async def test_a_refused_body_is_freed_without_the_collector(client, start):
+    size = 2**22
+
+    async def chunks():
+        yield start.encode() + b"a" * size + b'"}'
+
+    await client.post("/generate", json={})
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert refusal(await client.post("/generate", content=chunks(), headers=JSON)) == INVALID
+        assert tracemalloc.get_traced_memory()[0] < size / 2
+    finally:
+        tracemalloc.stop()
+        gc.enable()

@@ -57,6 +57,7 @@ def _containers(text: bytes) -> int:
 
 def _wide_bytes(body: bytes, strings: list[bytes]) -> int:
     """The escapes that `strings` have lost are charged too."""
-    if not (wide := sum(len(each) for each in strings if _WIDE.search(each))):
+    suspects = (each for each in strings if not each.isascii() or b"\\u" in each)
+    if not (wide := sum(len(each) for each in suspects if _WIDE.search(each))):
         return 0
     return wide + len(body) - sum(map(len, strings))

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import traceback
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -89,6 +90,10 @@ def handle_errors(app: FastAPI) -> None:
 
 async def respond(request: Request, raised: Exception) -> Response:
     error = as_error(raised)
+    if isinstance(raised, RequestValidationError | HTTPException):
+        # FastAPI keeps these in the frame that holds the body: a cycle, which large bodies fill memory with long
+        # before the collector, which counts objects, comes by.
+        traceback.clear_frames(raised.__traceback__)
     own = raised.headers or {} if isinstance(raised, HTTPException) else {}
     return Json(error_body(error), error.status, {**error_headers(error), **own})
 
