@@ -14,6 +14,7 @@ from tests.support.mongo import ReplicaSet
 from tests.support.people import AUTH, KEY, end_user
 from tests.support.processes import ServiceProcess
 
+ENV = {**AUTH, "GRAPHNEST_USER_RUNS_PER_MINUTE": 1_000_000}
 SCOPES = "settings:write state:write assistants:write approvals:decide"
 CALLERS = {"operator": {"X-API-Key": KEY}, "user": end_user("ann"), "scoped-user": end_user("bob", scope=SCOPES)}
 
@@ -73,7 +74,7 @@ def main():
         folder = Path(stack.enter_context(TemporaryDirectory()))
         url = stack.enter_context(ReplicaSet()).database_url("fuzz") if options.database == "mongodb" else None
         target = "tests.bad_input.service:SteadyModule"
-        service = stack.enter_context(ServiceProcess(target, database_url=url, env=AUTH, directory=folder))
+        service = stack.enter_context(ServiceProcess(target, database_url=url, env=ENV, directory=folder))
         results = [fuzz(service.url, caller, options, folder) for caller in options.callers]
     sys.exit(0 if all(results) else 1)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from pathlib import Path
 
 import requests
 import schemathesis
@@ -90,5 +91,5 @@ def _record(case, status, text):
     # A stream has sent its 200 by the time that it fails.
     if status >= 500 or '"internal_error"' in text:
         line["fault"] = ascii((case.path_parameters, case.query, case.body))[:1500] + " -> " + ascii(text[-300:])
-    with open(os.environ["FUZZ_RECORD"], "a") as record:
+    with Path(os.environ["FUZZ_RECORD"]).open("a") as record:
         print(json.dumps(line), file=record)

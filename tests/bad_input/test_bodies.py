@@ -55,12 +55,12 @@ async def test_nesting_is_refused_before_it_can_fail_a_run(client):
 
 
 @pytest.mark.parametrize("escaped", [True, False])
-async def test_an_emoji_counts_against_its_own_string_only(client, escaped):
+async def test_a_wide_character_counts_against_its_own_string_only(client, escaped):
     async def send(**body):
         return await client.post("/generate", content=json.dumps(body, ensure_ascii=escaped), headers=JSON)
 
     bulk = "a" * MAX_WIDE_BYTES
-    assert refusal(await send(message="😀" + bulk)) == TOO_LARGE
+    assert refusal(await send(message="中" + bulk)) == TOO_LARGE
     assert "`unknown` is not supported" in (await send(message="😀", unknown=bulk)).text
 
 
@@ -69,13 +69,14 @@ async def test_nan_is_refused_and_not_turned_into_null(client):
     assert refusal(response) == INVALID and "`NaN`" in response.text
 
 
-async def test_too_many_messages_are_refused_on_every_way_in(client):
+async def test_too_many_messages_or_updates_are_refused_on_every_way_in(client):
     many, run = {"messages": ["a"] * (MAX_MESSAGES + 1)}, {"assistant_id": "steady"}
     ok(await client.post("/generate", json={"message": "hi", "thread_id": "t"}))
     for path, body in [
         ("/generate", {"input": many}),
         ("/threads/t/runs", {**run, "command": {"update": list(many.items())}}),
         ("/threads/t/state", {"values": many}),
+        ("/threads", {"supersteps": [{"updates": [{"as_node": "answer"}] * 1000}] * 11}),
         ("/runs/crons", {**run, "schedule": "0 0 1 1 *", "input": many}),
         ("/threads", {"thread_id": "new", "supersteps": [{"updates": [{"as_node": "answer", "values": many}]}]}),
     ]:

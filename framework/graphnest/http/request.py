@@ -12,8 +12,8 @@ from graphnest.errors import Invalid, TooLarge
 MAX_VALUES = 500_000
 MAX_DEPTH = 200
 MAX_WIDE_BYTES = 24 << 20
-# One character past U+FFFF makes Python keep its whole string at four bytes a character, in every copy.
-_WIDE = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
+"""One character outside ASCII makes Python keep its whole string at up to four bytes a character, in every copy."""
+_WIDE_ESCAPE = re.compile(rb"\\u(?!00[0-7])")
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
@@ -48,7 +48,7 @@ def _measure(body: bytes) -> None:
     if max(accumulate(steps), default=0) > MAX_DEPTH:
         raise Invalid(f"The body is nested too deeply: the limit is {MAX_DEPTH} levels.")
     if len(body) > MAX_WIDE_BYTES and _wide_bytes(body, parts[1::2]) > MAX_WIDE_BYTES:
-        raise TooLarge(f"The strings that hold emoji or other rare characters may have {MAX_WIDE_BYTES >> 20} MB.")
+        raise TooLarge(f"The strings that are not plain ASCII may have {MAX_WIDE_BYTES >> 20} MB together.")
 
 
 def _containers(text: bytes) -> int:
@@ -57,7 +57,6 @@ def _containers(text: bytes) -> int:
 
 def _wide_bytes(body: bytes, strings: list[bytes]) -> int:
     """The escapes that `strings` have lost are charged too."""
-    suspects = (each for each in strings if not each.isascii() or b"\\u" in each)
-    if not (wide := sum(len(each) for each in suspects if _WIDE.search(each))):
+    if not (wide := sum(len(each) for each in strings if not each.isascii() or _WIDE_ESCAPE.search(each))):
         return 0
     return wide + len(body) - sum(map(len, strings))

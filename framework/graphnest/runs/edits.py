@@ -17,7 +17,7 @@ from graphnest.runs.saving.access import LogAccess
 from graphnest.runs.state.run import Spec, new_id
 from graphnest.runs.state.thread import Key, Pause, Pending, Thread
 from graphnest.runs.threads import Threads
-from graphnest.runs.volume import check_messages
+from graphnest.runs.volume import check_updates
 
 UPDATE_REFUSED = "update_refused"
 Supersteps = Sequence[Sequence[StateUpdate]]
@@ -40,7 +40,7 @@ class ThreadEdits:
         """Apply the updates as their nodes would, and name the new checkpoint. From an earlier one, this forks."""
         caller.require(STATE_WRITE, "Editing state")
         given: list[Any] = [each.values for step in steps for each in step]
-        check_messages(each.update if isinstance(each, Command) else each for each in given)
+        check_updates([each.update if isinstance(each, Command) else each for each in given])
         async with self._access.editing(key) as edit:
             _require_unguarded(edit.thread, "edited")
             version = edit.thread.version or self._versions.for_new_thread("", key.thread_id, ())

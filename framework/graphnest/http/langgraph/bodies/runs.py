@@ -15,7 +15,7 @@ from graphnest.runs import UNSET, RunRequest
 from graphnest.runs.entry.rights import own_keys
 from graphnest.runs.state.run import CancelAction, Strategy
 
-MAX_TARGETS = 10_000
+MAX_TARGETS = 1000
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 Breakpoints = Literal["*"] | Annotated[list[str], Field(max_length=1000)] | None
 

@@ -66,7 +66,7 @@ class ThreadCreate(ThreadPatch):
     thread_id: str | None = Field(None, description="Any printable text of up to 256 characters.")
     if_exists: Literal["raise", "do_nothing"] = "raise"
     supersteps: Many[Superstep] = Field(
-        default_factory=list, max_length=10_000, description="Updates that make the first state."
+        default_factory=list, max_length=1000, description="Updates that make the first state."
     )
 
 
