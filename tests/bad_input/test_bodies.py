@@ -37,7 +37,7 @@ async def test_a_body_past_the_limit_is_refused_with_or_without_a_length(client)
 
 async def test_too_many_values_are_refused_by_every_protocol(client):
     body = '{"input": ["a\\\\", "\\"", ' + "{}," * (MAX_VALUES // 2) + "0]}"
-    for path in ("/generate", "/runs/wait", "/v1/chat/completions"):
+    for path in ("/generate", "/runs/wait", "/v1/chat/completions", "/mcp"):
         assert refusal(await client.post(path, content=body, headers=JSON)) == TOO_LARGE
     assert refusal(await client.post("/generate", content=body.encode("utf-16"), headers=JSON)) == INVALID
 

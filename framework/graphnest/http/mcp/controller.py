@@ -13,10 +13,11 @@ from graphnest.context import Caller
 from graphnest.di import controller, post
 from graphnest.discovery.hops import PREFIX, Hop, Hops
 from graphnest.discovery.transport import CALL
-from graphnest.errors import GraphnestError
-from graphnest.http.mcp.messages import INVALID_REQUEST, SERVER_ERROR, RpcError, RpcRequest, parse
+from graphnest.errors import GraphnestError, Invalid
+from graphnest.http.mcp.messages import INVALID_REQUEST, PARSE_ERROR, SERVER_ERROR, RpcError, RpcRequest, parse
 from graphnest.http.mcp.methods import McpMethods
 from graphnest.http.mounting import CALLER, SECURITY, credentials_of
+from graphnest.http.request import json_bytes
 from graphnest.http.responses import Json, as_error, error_body, error_headers
 from graphnest.http.sse import disconnected
 
@@ -73,7 +74,11 @@ class McpController:
 async def _message(request: Request) -> RpcRequest:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise RpcError(INVALID_REQUEST, "Send the body as `Content-Type: application/json`.", 415)
-    return parse(await request.body())
+    try:
+        body = await json_bytes(request)
+    except Invalid as error:
+        raise RpcError(PARSE_ERROR, error.message) from None
+    return parse(body)
 
 
 @contextmanager

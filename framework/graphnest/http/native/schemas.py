@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from graphnest.errors import Invalid
-from graphnest.http.responses import Body
+from graphnest.http.responses import Body, Many
 from graphnest.runs import UNSET, RunRequest
 
 
@@ -14,7 +14,7 @@ class TurnBody(Body):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"message": "Hello", "thread_id": "chat-1"}]})
 
-    message: str | list[dict[str, Any]] | None = Field(None, description="The user's text, or content blocks.")
+    message: str | Many[dict[str, Any]] | None = Field(None, description="The user's text, or content blocks.")
     input: Any = Field(None, description="The graph's input.")
     resume: Any = Field(None, description="The answer to the pending interrupt, or answers by interrupt id.")
     thread_id: str | None = Field(None, description="Any short string. An unknown one starts a thread.")

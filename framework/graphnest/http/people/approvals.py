@@ -9,7 +9,7 @@ from graphnest.approvals import Approval, Decisions, Filter, Inbox, Page, Questi
 from graphnest.context import Caller
 from graphnest.di import controller, get, post
 from graphnest.errors import Invalid
-from graphnest.http.responses import Body, Json
+from graphnest.http.responses import Body, Json, Many
 from graphnest.webhooks import Webhooks
 
 _EXAMPLE = {"id": "a1", "status": "pending", "payload": {"amount": 5}, "approvers": ["finance"], "thread_id": "chat-1"}
@@ -35,7 +35,7 @@ class InboxQuery(Body):
 class QuestionBody(Body):
     execution_id: str | None = Field(None, max_length=256, description="A name to find the approval by.")
     payload: Any = Field(None, examples=[{"amount": 5}])
-    approvers: list[str] = Field([], description="The roles that may decide.")
+    approvers: Many[str] = Field([], description="The roles that may decide.")
     approval_request_id: str | None = None
     approval_request_url: str | None = None
     expires_in_hours: float | None = None

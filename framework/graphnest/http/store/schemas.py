@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from graphnest.http.responses import Body
+from graphnest.http.responses import Body, Many
 
 MAX_PAGE = 1000
 
@@ -22,7 +22,7 @@ def _check_root(namespace: tuple[str, ...]) -> tuple[str, ...]:
     return namespace
 
 
-Labels = tuple[Annotated[str, AfterValidator(_check_label)], ...]
+Labels = Annotated[tuple[Annotated[str, AfterValidator(_check_label)], ...], Field(fail_fast=True)]
 
 
 class ItemKey(Body):
@@ -32,7 +32,7 @@ class ItemKey(Body):
 
 class PutBody(ItemKey):
     value: dict[str, Any] = Field(examples=[{"text": "Takes tea without sugar."}])
-    index: Literal[False] | list[str] | None = Field(None, description="The fields to embed, or `false` for none.")
+    index: Literal[False] | Many[str] | None = Field(None, description="The fields to embed, or `false` for none.")
     ttl: float | None = Field(None, gt=0, description="Minutes since its last read or write that the item lives.")
 
 
