@@ -42,7 +42,7 @@ class Api(FastAPI):
             self.openapi_schema = get_openapi(title=self.title, version=self.version, routes=routes)
             self.openapi_schema.setdefault("components", {})["securitySchemes"] = _SCHEMES
             # Only the framework's own routes: in a user's, the same name may mean something else.
-            for own in (each.route for each in self.routes if isinstance(each, DeferredRoute)):
+            for own in (each.route for each in self.routes if isinstance(each, DeferredRoute) and each.is_ours):
                 for operation in self.openapi_schema["paths"].get(own.path_format, {}).values():
                     describe_parameters(operation)
         return self.openapi_schema

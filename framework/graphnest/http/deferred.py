@@ -13,10 +13,13 @@ from starlette.types import Receive, Scope, Send
 
 
 class DeferredRoute(BaseRoute):
-    def __init__(self, path: str, build: Callable[[], APIRoute]) -> None:
-        self.path = path
+    def __init__(self, path: str, build: Callable[[], APIRoute], *, is_ours: bool) -> None:
+        self.path, self.is_ours = path, is_ours
         self._prefix = path.partition("{")[0]
         self._build = build
+        # A mistake in a user's route has to stop the start; the framework's own are covered by its tests.
+        if not is_ours:
+            self.route = build()
 
     @cached_property
     def route(self) -> APIRoute:
@@ -49,4 +52,6 @@ class DeferredRoute(BaseRoute):
         await self.route.handle(scope, receive, send)
 
     def url_path_for(self, name: str, /, **path_params: object) -> URLPath:
-        raise NoMatchFound(name, path_params)
+        if self.is_ours:
+            raise NoMatchFound(name, path_params)
+        return self.route.url_path_for(name, **path_params)

@@ -32,9 +32,8 @@ def mount(app: FastAPI, routes: Iterable[Route], gatekeeper: Gatekeeper) -> None
     kinds = {True: _route_class(None), False: _route_class(gatekeeper)}
     for route in sorted(routes, key=lambda each: "{" in each.path):
         build = functools.partial(_built, app, route, kinds[route.public])
-        # A mistake in a user's route has to stop the start; the framework's own are covered by its tests.
         is_ours = route.handler.__module__.startswith("graphnest.")
-        app.router.routes.append(DeferredRoute(route.path, build) if is_ours else build())
+        app.router.routes.append(DeferredRoute(route.path, build, is_ours=is_ours))
 
 
 def _built(app: FastAPI, route: Route, kind: type[APIRoute]) -> APIRoute:
