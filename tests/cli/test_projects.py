@@ -65,7 +65,7 @@ def test_a_new_project_passes_its_tests_on_its_own_wheel_before_and_after_adding
     assert "`HelpDeskV2_0`, version 2.0.0" in run(python, "-m", "graphnest", "add", "version", "--major")
 
     assert "2 passed" in run(python, *PYTEST)
-    checked = graphnest("check", "--no-probe").output
+    checked = run(python, "-m", "graphnest", "check", "--no-probe")
     assert "graph 1.1.0 (default)" in checked
     assert "graph 2.0.0:" in checked
     run(sys.executable, "-m", "ruff", "format", "--check", ".")

@@ -49,7 +49,7 @@ async def logged(capsys):
 
 async def test_a_nodes_own_lines_are_json_with_the_run_and_without_its_secrets(capsys):
     run_id, text = await logged(capsys)
-    got, mistake, failure = map(json.loads, text.splitlines())
+    got, mistake, failure = (line for line in map(json.loads, text.splitlines()) if line["logger"] == "shop")
     facts = {"level": "info", "logger": "shop", "run_id": run_id, "thread_id": "t", "order": {"key": "[secret]"}}
     assert got == {"time": got["time"], "message": f"Got {FORGERY}", **facts}
     assert mistake["message"] == "%d ('[secret]',)"
