@@ -16,6 +16,7 @@ import uvicorn
 from graphnest.app.application import Application, Overrides
 from graphnest.auth import Gatekeeper, is_loopback
 from graphnest.errors import StartupError
+from graphnest.http.connection import Connection
 from graphnest.http.settings import HttpSettings
 from graphnest.runs import Engine, RunSettings
 from graphnest.telemetry.logs import configure_logging
@@ -35,6 +36,7 @@ class Server(uvicorn.Server):
         self._engine = application.injector.get(Engine)
         config = uvicorn.Config(
             application.api,
+            http=Connection,
             lifespan="off",
             ws="none",
             log_config=None,
