@@ -13,10 +13,12 @@ from graphnest.callbacks import (
     with_callbacks,
 )
 from graphnest.checkpoints import CHECKPOINTER
+from graphnest.config import EnvSettings
 from graphnest.context import Caller, current_run
 from graphnest.di import (
     DynamicModule,
     Inject,
+    Injector,
     PerRun,
     Provider,
     controller,
@@ -28,12 +30,13 @@ from graphnest.di import (
     post,
     put,
 )
-from graphnest.errors import GraphnestError
+from graphnest.errors import Conflict, Forbidden, GraphnestError, Invalid, NotFound, Unauthenticated
 from graphnest.graphs import AbstractGraphBuilder, GraphSettings, ModelSettings
 from graphnest.memory import Memory
 from graphnest.models import AIConfig, ModelInitializer, StatelessRateLimiter
 from graphnest.reasoners import ReasonerContext, Reasoners, ToolCallConfig, ToolLoop, reasoner
 from graphnest.runs import Reply, SecretsProvider
+from graphnest.storage import Storage
 from graphnest.tools import McpRuntimeClient, ToolsNode, tool
 from graphnest.webhooks import Webhooks
 
@@ -51,15 +54,21 @@ __all__ = [
     "CallbackResult",
     "Caller",
     "ClickResult",
+    "Conflict",
     "DynamicModule",
+    "EnvSettings",
+    "Forbidden",
     "GraphService",
     "GraphSettings",
     "GraphnestError",
     "Inject",
+    "Injector",
+    "Invalid",
     "McpRuntimeClient",
     "Memory",
     "ModelInitializer",
     "ModelSettings",
+    "NotFound",
     "PerRun",
     "Provider",
     "ReasonerContext",
@@ -68,9 +77,11 @@ __all__ = [
     "Reply",
     "SecretsProvider",
     "StatelessRateLimiter",
+    "Storage",
     "ToolCallConfig",
     "ToolLoop",
     "ToolsNode",
+    "Unauthenticated",
     "UniversalGraphModule",
     "Webhooks",
     "bootstrap",

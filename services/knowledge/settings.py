@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from graphnest.config import EnvSettings
+from graphnest import EnvSettings
 
 
 class KnowledgeSettings(EnvSettings, env_prefix="KNOWLEDGE_"):

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from graphnest import NotFound, Storage
 from graphnest.context import Owner
-from graphnest.errors import NotFound
-from graphnest.storage import Collection, Index, Storage, Stored
+from graphnest.storage import Collection, Index, Stored
 from services.orders.order import Order
 
 BY_TIME = Index[Order]("placed", order=lambda order: order.placed_at)

@@ -5,7 +5,7 @@ from typing import Any, Self
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from graphnest.errors import Conflict
+from graphnest import Conflict
 
 
 class Line(Struct, frozen=True):

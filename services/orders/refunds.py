@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from graphnest import ApprovalClient, ReasonerContext, current_run, reasoner
-from graphnest.errors import Forbidden
+from graphnest import ApprovalClient, Forbidden, ReasonerContext, current_run, reasoner
 from services.orders.book import OrderBook
 from services.orders.order import NeedsManager, Order, Refund
 from services.orders.shop import Shop

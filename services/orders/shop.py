@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from graphnest.errors import NotFound
+from graphnest import NotFound
 
 
 class Product(BaseModel):

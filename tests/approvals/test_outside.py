@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 from standardwebhooks import Webhook
+from tests.support.refunds import RefundsModule
 
 from graphnest.approvals import RemoteApprovalClient
 from graphnest.errors import GraphnestError, StartupError, TimedOut
@@ -13,7 +14,6 @@ from graphnest.testing import TestApp
 from tests.support import webhooks
 from tests.support.bank import BankModule
 from tests.support.people import ANN, AUTH, BOB, KEY, As, end_user, ok, refusal, user
-from tests.support.refunds import RefundsModule
 
 
 async def test_the_inbox_pages_through_own_and_roles_approvals_once_each(database_url):
@@ -48,6 +48,8 @@ async def test_the_remote_client_requests_and_polls_by_either_id():
         request = await client.request_approval("job-1", payload={"a": 1}, approval_request_id="req-1")
         assert await client.request_approval("job-1", payload={"a": 1}, approval_request_id="req-1") == request
         assert await client.get_approval_status("job-1") == request
+        other = await As(app).post("/approvals", execution_id="job-1", payload={"a": 2}, approval_request_id="req-1")
+        assert (other.status_code, other.json()["code"]) == (409, "request_id_reused")
         with pytest.raises(TimedOut):
             await client.wait_for_approval(request.id, timeout=0.05)
         with pytest.raises(GraphnestError, match="There is no approval"):

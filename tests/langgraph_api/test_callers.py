@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
 
@@ -193,3 +193,28 @@ async def test_only_ok_is_public(live):
     assert (await live.http.post("/threads/a%2Fb/copy", headers=anonymous)).status_code == 401
     assert (await live.http.get("/threads/t/nothing")).status_code == 404
     assert (await live.http.get("/info")).json()["flags"]["strict_resume"]
+
+
+async def test_an_end_user_gets_only_the_text_of_a_subgraphs_answers():
+    def research(state):
+        call = AIMessage("Looking.", tool_calls=[{"name": "look", "args": {"q": "internal query"}, "id": "call-1"}])
+        return {
+            "messages": [SystemMessage("internal prompt"), call, ToolMessage("internal hit", tool_call_id="call-1")]
+        }
+
+    private = chain(research).compile()
+
+    async def answer(state):
+        await private.ainvoke({"messages": []})
+        return {"messages": [AIMessage("Found.")]}
+
+    async def seen(client, mode):
+        stream = client.runs.stream(None, "test", input=say("hi"), stream_mode=mode, stream_subgraphs=True)
+        return json.dumps(await parts(stream))
+
+    async with serving(service(chain(answer))) as live:
+        for mode in ("messages", "messages-tuple"):
+            whole, shown = await seen(live.acting_for(), mode), await seen(live.end_user(), mode)
+            assert all(text in whole for text in ("internal prompt", "internal query", "internal hit"))
+            assert all(text in shown for text in ("Looking.", "Found."))
+            assert "internal " not in shown

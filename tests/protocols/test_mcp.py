@@ -167,7 +167,7 @@ async def main():
     async with TestApp(Root) as app:
         call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "hour"}}
         print((await app.client.post("/mcp", json=call)).json()["result"]["content"][0]["text"])
-    print({"mcp", "mcp_types", "jwt", "jsonschema"} & set(sys.modules))
+    print({"mcp", "mcp_types", "jwt", "jsonschema", "yarl", "standardwebhooks"} & set(sys.modules))
 
 asyncio.run(main())
 """

@@ -6,6 +6,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langchain_core.messages import AIMessage
 from pymongo import MongoClient
 
 from graphnest.context import Owner
@@ -281,3 +282,9 @@ async def test_a_partitions_reads_and_writes_go_to_one_shard(cluster, service):
             await use(storage, thread)
             homes.add(tuple(new > old for old, new in zip(before, touches(), strict=True)))
         assert homes == {(True, False), (False, True)}
+
+
+async def test_a_subclass_of_str_is_stored_as_text(notes):
+    text = AIMessage("hi").text
+    await notes.put(text, text, Note({text: [text]}, tags=(text,), rank=text), revision=None)
+    assert (await notes.get("hi", "hi")).value == Note({"hi": ["hi"]}, tags=("hi",), rank="hi")

@@ -4,6 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from graphnest import current_run
 from graphnest.context import OPERATOR
+from graphnest.context.usage import ModelUsage
 from graphnest.runs import Conversations
 from graphnest.telemetry.metrics import MAX_NAMES
 from graphnest.testing import TestApp
@@ -94,3 +95,14 @@ async def test_only_listed_origins_may_call_from_a_browser(new_app):
     assert failed.status_code == 422 and "Content-Location" in failed.headers["access-control-expose-headers"]
     async with TestApp(service(chain(echo))) as app:
         assert "access-control-allow-origin" not in (await app.client.get("/health", headers=listed)).headers
+
+
+async def test_what_another_service_spent_is_in_the_reply_but_not_in_the_metrics():
+    async def spend(state):
+        current_run().usage.add("claude@2025", 3, 4)
+        current_run().usage.charge("orders", {"small": ModelUsage(1, 5, 6)})
+
+    async with TestApp(service(chain(spend))) as app:
+        assert set((await app.generate("hi"))["usage"]["models"]) == {"claude@2025", "small@orders"}
+        await eventually(lambda: counted(app, "model_calls_total", "claude@2025"))
+        assert not await counted(app, "model_calls_total", "small@orders")

@@ -16,7 +16,7 @@ from graphnest.storage import Scheduler, Stored
 from graphnest.webhooks import Webhooks
 
 logger = logging.getLogger(__name__)
-_LAST_POLL_SECONDS = 15.0
+_LAST_POLL_SECONDS = 900.0
 
 
 class Chores(RunHook):
@@ -91,7 +91,7 @@ class Chores(RunHook):
 
 
 def _next_check(record: Record) -> float | None:
-    """Another service's approval is polled, ever less often."""
+    """Another service's approval is polled ever less often, in case its signal of a decision is lost."""
     if record.status != "pending" or not record.agent_id:
         return None
     now = time.time()

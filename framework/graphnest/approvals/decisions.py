@@ -62,7 +62,7 @@ class Decisions:
         draft = replace(question.record(id, caller, self._settings), execution_id=execution_id)
         record = await self._store.add(draft)
         if (record.payload, record.approvers) != (draft.payload, draft.approvers):
-            raise Conflict("This `approval_request_id` was used for a different question.", code="approval_mismatch")
+            raise Conflict("This `approval_request_id` was used for a different question.", code="request_id_reused")
         return record.view()
 
     async def _follow(self, record: Record) -> Approval:

@@ -38,7 +38,6 @@ class Buttons:
 
         Of a reply's buttons in one `group` only one succeeds. `expires_in` is in seconds.
         """
-        # A message's `text` is a subclass of `str`, which storage does not take.
         run, label, group = current_run(), str(text or name), str(group or "")
         self._check(run, name, label)
         if group and repeatable:

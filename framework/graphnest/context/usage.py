@@ -16,12 +16,23 @@ class ModelUsage(msgspec.Struct, array_like=True):
 
 
 class Usage(msgspec.Struct, array_like=True):
-    """Tokens and cost by model id."""
+    """Tokens and cost by model id. The ids in `elsewhere` are what other services spent for this run."""
 
     models: dict[str, ModelUsage] = {}
+    elsewhere: set[str] = set()
 
     def add(self, model_id: str, input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
         self.include({model_id: ModelUsage(1, input_tokens, output_tokens, cost)})
+
+    def charge(self, service: str, models: Mapping[str, ModelUsage]) -> None:
+        """Add what another service spent, as `model@service`."""
+        named = {f"{model_id}@{service}": spent for model_id, spent in models.items()}
+        self.elsewhere.update(named)
+        self.include(named)
+
+    def own(self) -> dict[str, ModelUsage]:
+        """What this service spent. An `@` does not tell, since a model's own id may have one."""
+        return {model_id: spent for model_id, spent in self.models.items() if model_id not in self.elsewhere}
 
     def include(self, models: Mapping[str, ModelUsage]) -> None:
         for model_id, more in models.items():

@@ -50,7 +50,7 @@ class Answer:
     def settle(self, run: RunContext, service: str) -> ToolResult:
         """Take this as the call's last answer: `run` is charged for what `service` spent, as `model@service`."""
         models = self.facts.get("usage", {}).get("models", {})
-        run.usage.include({f"{model_id}@{service}": ModelUsage(**spent) for model_id, spent in models.items()})
+        run.usage.charge(service, {model_id: ModelUsage(**spent) for model_id, spent in models.items()})
         if self.status == "success":
             return ToolResult(True, self.data, text=self.text)
         return ToolResult(False, self.data, self.text)

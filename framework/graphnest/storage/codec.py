@@ -16,7 +16,7 @@ _UNENCODABLE = (OverflowError, TypeError, ValueError, RecursionError, msgspec.En
 class Codec(Generic[T]):
     def __init__(self, collection: Collection[T]) -> None:
         self._name = collection.name
-        self._encoder = msgspec.msgpack.Encoder()
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=_plain)
         self._decoder = msgspec.msgpack.Decoder(collection.record_type)
 
     def encode(self, value: T) -> bytes:
@@ -35,6 +35,13 @@ class Codec(Generic[T]):
             raise GraphnestError(f"A stored record of `{self._name}` does not fit its type: {error}.") from error
 
 
+def _plain(value: object) -> str:
+    """A subclass of `str`, such as a message's `text`, is stored as its characters."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+
+
 def _reason(error: Exception) -> str:
     match error:
         case OverflowError():
@@ -50,7 +57,7 @@ def _culprit(value: object, depth: int = _MAX_NAMED_DEPTH) -> str:
     """Return the path to the innermost part that cannot be encoded. The path never holds the value itself."""
     for name, part in _parts(value) if depth else ():
         try:
-            msgspec.msgpack.encode(part)
+            msgspec.msgpack.encode(part, enc_hook=_plain)
         except _UNENCODABLE:
             return f".{ascii(str(name)[:64])[1:-1]}{_culprit(part, depth - 1)}"
     return ""

@@ -68,7 +68,7 @@ class Metrics(RunHook):
         self._runs.labels(run.version, run.status).inc()
         self._durations.labels(run.version).observe(max(0, run.ended_at - run.started_at))
         self._waits.labels(run.version).observe(max(0, run.started_at - (run.not_before or run.created_at)))
-        for model_id, spent in run.usage.models.items() if run.usage else ():
+        for model_id, spent in run.usage.own().items() if run.usage else ():
             model = self._models(model_id)
             self._calls.labels(model).inc(spent.calls)
             self._tokens.labels(model, "input").inc(max(0, spent.input_tokens))

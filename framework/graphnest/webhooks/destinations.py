@@ -4,11 +4,13 @@ import asyncio
 import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
-
-from yarl import URL
+from typing import TYPE_CHECKING
 
 from graphnest.errors import Invalid
 from graphnest.webhooks.settings import WebhookSettings, is_host_name
+
+if TYPE_CHECKING:
+    from yarl import URL
 
 MAX_URL_CHARACTERS = 2048
 _LOOKUP_SECONDS = 2
@@ -36,7 +38,7 @@ class Destinations:
             with suppress(OSError):
                 await asyncio.wait_for(self.addresses(host), _LOOKUP_SECONDS)
 
-    def parse(self, text: str) -> URL:
+    def parse(self, text: str) -> "URL":
         """The URL as the HTTP client reads it. An address in it is checked here, since no resolver will see it."""
         url = _url(text)
         if url.user is not None or url.password is not None:
@@ -74,7 +76,9 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
     return address.is_global and not (address.is_multicast or address.is_reserved)
 
 
-def _url(text: str) -> URL:
+def _url(text: str) -> "URL":
+    from yarl import URL
+
     if len(text) <= MAX_URL_CHARACTERS and text.isprintable():
         with suppress(ValueError):
             url = URL(text)

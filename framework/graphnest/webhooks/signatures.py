@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-
-from standardwebhooks import Webhook, WebhookVerificationError
+from typing import TYPE_CHECKING
 
 from graphnest.webhooks.settings import WebhookSettings
+
+if TYPE_CHECKING:
+    from standardwebhooks import Webhook
 
 
 class Signatures:
     def __init__(self, settings: WebhookSettings) -> None:
-        self._keys = [Webhook(secret.get_secret_value()) for secret in settings.webhook_secret]
+        self._keys = [_key(secret.get_secret_value()) for secret in settings.webhook_secret]
 
     @property
     def enabled(self) -> bool:
@@ -28,7 +30,15 @@ class Signatures:
         return any(_matches(key, dict(headers), body) for key in self._keys)
 
 
-def _matches(key: Webhook, headers: dict[str, str], body: bytes) -> bool:
+def _key(secret: str) -> "Webhook":
+    from standardwebhooks import Webhook
+
+    return Webhook(secret)
+
+
+def _matches(key: "Webhook", headers: dict[str, str], body: bytes) -> bool:
+    from standardwebhooks import WebhookVerificationError
+
     try:
         key.verify(body, headers, json_parse=False)
     except (WebhookVerificationError, UnicodeError):

@@ -6,8 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
-from graphnest import AbstractGraphBuilder, current_run
-from graphnest.errors import Invalid
+from graphnest import AbstractGraphBuilder, Invalid, current_run
 from services.knowledge.search import MAX_QUESTION, Search
 
 NOTHING_FOUND = "The documents do not answer that."

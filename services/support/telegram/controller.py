@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import Header
 
-from graphnest import ClickResult, GraphnestError, GraphService, controller, post
-from graphnest.errors import Conflict, NotFound, Unauthenticated
+from graphnest import ClickResult, Conflict, GraphnestError, GraphService, NotFound, Unauthenticated, controller, post
 from services.support.telegram.bot import Bot, BotError
 from services.support.telegram.messages import NOTICE_UNITS, as_messages, shortened
 from services.support.telegram.settings import TelegramSettings

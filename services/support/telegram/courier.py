@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from graphnest import NotFound, Storage
 from graphnest.context import RunContext
-from graphnest.errors import NotFound
 from graphnest.runs import Hooks, Key, Run, RunHook, Runs
-from graphnest.storage import Scheduler, Storage, Stored
+from graphnest.storage import Scheduler, Stored
 from services.support.telegram.bot import CALL_SECONDS, Bot, BotError
 from services.support.telegram.mailbox import MAILBOXES, Mailbox
 from services.support.telegram.messages import as_messages

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import SecretStr, model_validator
 
-from graphnest.config import EnvSettings
+from graphnest import EnvSettings
 
 
 class TelegramSettings(EnvSettings, env_prefix="TELEGRAM_"):

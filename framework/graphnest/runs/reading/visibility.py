@@ -66,7 +66,7 @@ class View:
     def event(self, event: Event) -> Event | None:
         """The event, a part of it, or None."""
         if event.kind in _FOR_EVERYONE:
-            return None if event.source and event.source.internal and not self.is_whole else event
+            return event if self.is_whole else _spoken(event)
         if event.kind in ("events", "tools") and not self.is_whole:
             return self._trace(event)
         if event.kind not in ("values", "updates") or event.namespace:
@@ -94,6 +94,15 @@ class View:
         if not self._has_state:
             return None
         return [shown(part) for part in update] if isinstance(update, list) else update and shown(update)
+
+
+def _spoken(event: Event) -> Event | None:
+    """A subgraph's messages may never join the thread's, so only their answers' text is shown, as on `/stream`."""
+    if event.source and event.source.internal:
+        return None
+    if event.kind == "messages" and event.namespace:
+        return replace(event, kind="token", data=b"") if event.text else None
+    return event
 
 
 def _only(keys: Collection[str], values: Any) -> dict[str, Any]:
