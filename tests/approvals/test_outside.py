@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 import pytest
 from standardwebhooks import Webhook
-from tests.support.refunds import RefundsModule
 
 from graphnest.approvals import RemoteApprovalClient
 from graphnest.errors import GraphnestError, StartupError, TimedOut
@@ -100,7 +99,7 @@ async def test_an_outside_system_is_told_and_decides_by_signed_webhooks():
 
 
 async def test_a_payload_too_deep_for_the_inbox_is_refused():
-    async with TestApp(RefundsModule) as app:
+    async with TestApp(BankModule) as app:
         responses = [
             await app.client.post(
                 "/approvals",

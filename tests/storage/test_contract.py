@@ -286,5 +286,5 @@ async def test_a_partitions_reads_and_writes_go_to_one_shard(cluster, service):
 
 async def test_a_subclass_of_str_is_stored_as_text(notes):
     text = AIMessage("hi").text
-    await notes.put(text, text, Note({text: [text]}, tags=(text,), rank=text), revision=None)
-    assert (await notes.get("hi", "hi")).value == Note({"hi": ["hi"]}, tags=("hi",), rank="hi")
+    await notes.put(text, text, Note({text: [text]}, tags=(text,)), revision=None)
+    assert (await notes.get("hi", "hi")).value == Note({"hi": ["hi"]}, tags=("hi",))
