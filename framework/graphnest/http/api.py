@@ -50,7 +50,7 @@ class Api(FastAPI):
 
 def new_api(lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]) -> FastAPI:
     max_body_size = int(HttpSettings().max_body_mb * 2**20)
-    api = Api(lifespan=lifespan, redoc_url=None, max_body_size=max_body_size, telemetry=_TELEMETRY)
+    api = Api(lifespan=lifespan, docs_url=None, redoc_url=None, max_body_size=max_body_size, telemetry=_TELEMETRY)
     handle_errors(api)
     if origins := AuthSettings().cors_origins:
         api.add_middleware(
