@@ -32,7 +32,8 @@ async def test_a_body_past_the_limit_is_refused_with_or_without_a_length(client)
             yield b" " * 2**20
 
     for content in (b" " * (30 * 2**20 + 1), chunks()):
-        assert (await client.post("/generate", content=content, headers=JSON)).status_code == 413
+        refused = await client.post("/generate", content=content, headers=JSON)
+        assert (refused.status_code, refused.json()["detail"]) == (413, "The body is larger than 30 MB.")
 
 
 async def test_too_many_values_are_refused_by_every_protocol(client):

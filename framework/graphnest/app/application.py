@@ -17,6 +17,7 @@ from graphnest.graphs import Versions
 from graphnest.http.api import new_api
 from graphnest.http.mounting import mount
 from graphnest.http.responses import Json, error_body
+from graphnest.http.settings import HttpSettings
 from graphnest.runs import Engine, RunSettings
 
 Overrides = Sequence[type | Provider]
@@ -71,7 +72,7 @@ class Application:
         routes = self.api.router.routes
         others = len(routes)
         try:
-            mount(self.api, self.injector.routes(), self.injector.get(Gatekeeper))
+            mount(self.api, self.injector.routes(), self.injector.get(Gatekeeper), self.injector.get(HttpSettings))
             self._is_mounted = True
             yield
         finally:

@@ -71,6 +71,7 @@ def listen(host: str, port: int) -> socket.socket:
 def bootstrap(root: object, *, overrides: Overrides = (), host: str | None = None, port: int | None = None) -> None:
     """Serve the module until SIGTERM or SIGINT. A mistake in wiring or configuration is printed, and exits with 1."""
     deadline = threading.Timer(_LEFTOVER_SECONDS, _exit_without_leftovers)
+    gc.disable()
     try:
         configure_logging()
         application = Application(root, overrides)
@@ -80,6 +81,7 @@ def bootstrap(root: object, *, overrides: Overrides = (), host: str | None = Non
     except StartupError as error:
         sys.exit(str(error))
     finally:
+        gc.enable()
         deadline.cancel()
 
 
@@ -118,6 +120,7 @@ def _exit_unclosed() -> None:
 
 
 def _settle_garbage() -> None:
-    """What the start built lives for good, and a run makes many short-lived objects: scan both less often."""
+    """What the start built lives for good, so it is never scanned. A run's many short-lived objects seldom are."""
     gc.freeze()
+    gc.enable()
     gc.set_threshold(_YOUNG_OBJECTS)

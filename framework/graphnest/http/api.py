@@ -14,7 +14,6 @@ from graphnest.http.deferred import DeferredRoute
 from graphnest.http.insight.measuring import Measuring
 from graphnest.http.parameters import describe_parameters
 from graphnest.http.responses import handle_errors
-from graphnest.http.settings import HttpSettings
 
 _SCHEMES = {
     "ApiKey": {
@@ -49,8 +48,7 @@ class Api(FastAPI):
 
 
 def new_api(lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]) -> FastAPI:
-    max_body_size = int(HttpSettings().max_body_mb * 2**20)
-    api = Api(lifespan=lifespan, docs_url=None, redoc_url=None, max_body_size=max_body_size, telemetry=_TELEMETRY)
+    api = Api(lifespan=lifespan, docs_url=None, redoc_url=None, telemetry=_TELEMETRY)
     handle_errors(api)
     if origins := AuthSettings().cors_origins:
         api.add_middleware(

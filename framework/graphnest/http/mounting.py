@@ -15,6 +15,7 @@ from graphnest.errors import StartupError
 from graphnest.http.deferred import DeferredRoute
 from graphnest.http.request import BoundedRequest
 from graphnest.http.responses import ErrorBody, respond
+from graphnest.http.settings import HttpSettings
 
 CALLER = "graphnest.caller"
 """The key of the verified `Caller` in a request's ASGI scope."""
@@ -27,9 +28,10 @@ SECURITY: list[dict[str, list[str]]] = [{"ApiKey": []}, {"Bearer": []}]
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
-def mount(app: FastAPI, routes: Iterable[Route], gatekeeper: Gatekeeper) -> None:
+def mount(app: FastAPI, routes: Iterable[Route], gatekeeper: Gatekeeper, settings: HttpSettings) -> None:
     """Routes with no parameter in their path come first, so that `/threads/search` is never a thread's id."""
-    kinds = {True: _route_class(None), False: _route_class(gatekeeper)}
+    max_bytes = int(settings.max_body_mb * 2**20)
+    kinds = {True: _route_class(None, max_bytes), False: _route_class(gatekeeper, max_bytes)}
     for route in sorted(routes, key=lambda each: "{" in each.path):
         build = functools.partial(_built, app, route, kinds[route.public])
         is_ours = route.handler.__module__.startswith("graphnest.")
@@ -44,7 +46,7 @@ def _built(app: FastAPI, route: Route, kind: type[APIRoute]) -> APIRoute:
     return cast(APIRoute, app.router.routes.pop())
 
 
-def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:
+def _route_class(gatekeeper: Gatekeeper | None, max_bytes: int) -> type[APIRoute]:
     class Guarded(APIRoute):
         """The caller is identified before the body is read."""
 
@@ -55,7 +57,7 @@ def _route_class(gatekeeper: Gatekeeper | None) -> type[APIRoute]:
                 try:
                     if gatekeeper:
                         request.scope[CALLER] = await gatekeeper.identify(credentials_of(request))
-                    return await handle(BoundedRequest(request.scope, request.receive))
+                    return await handle(BoundedRequest(request, max_bytes))
                 except Exception as error:
                     return await respond(request, error)
 

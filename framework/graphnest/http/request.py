@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import AsyncGenerator
 from itertools import accumulate
 from typing import Any, NoReturn
 
@@ -19,6 +20,22 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 class BoundedRequest(Request):
+    def __init__(self, request: Request, max_bytes: int) -> None:
+        super().__init__(request.scope, request.receive)
+        self._max_bytes = max_bytes
+
+    async def stream(self) -> AsyncGenerator[bytes]:
+        """Every way of reading the body ends here. A declared length past the limit is refused unread."""
+        declared, size = self.headers.get("content-length", ""), 0
+        self._check(int(declared[:20]) if declared.isascii() and declared.isdigit() else 0)
+        async for chunk in super().stream():
+            self._check(size := size + len(chunk))
+            yield chunk
+
+    def _check(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise TooLarge(f"The body is larger than {self._max_bytes / 2**20:g} MB.")
+
     async def json(self) -> Any:
         return json.loads(await json_bytes(self), parse_constant=_no_constant)
 

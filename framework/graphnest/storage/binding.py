@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+from functools import lru_cache
 from typing import Generic
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from graphnest.storage.driver import Content, Driver, Listing, Row, Selection
 from graphnest.storage.stored import Stored, read_cursor
 
 MAX_TERMS = 4096
+_SHORT_TERMS = 1024
 _MAX_ROWS = 2**31 - 1
 
 
@@ -27,6 +29,8 @@ class Binding(Generic[T]):
         self.updating: WeakValueDictionary[tuple[str, str, str], asyncio.Lock] = WeakValueDictionary()
         self._driver = driver
         self._prepared = False
+        # A record is rewritten with the same terms far more often than they change.
+        self._recent_hashes = lru_cache(256)(self._hashes)
 
     async def driver(self) -> Driver:
         """Return the driver, once the collection and its indexes exist."""
@@ -73,9 +77,12 @@ class Binding(Generic[T]):
             return None
         if len(terms) > MAX_TERMS:
             raise TooLarge(f"The index `{index.name}` takes {MAX_TERMS} terms of a record; this one has {len(terms)}.")
+        hashing = self._recent_hashes if sum(map(len, terms)) < _SHORT_TERMS else self._hashes
+        return Listing(index.name, hashing(index, owner_prefix, tuple(terms)), keys.escape(str(index.order(value))))
+
+    def _hashes(self, index: Index[T], owner_prefix: str, terms: tuple[str, ...]) -> list[bytes]:
         audiences = [owner_prefix] * index.owned + [self.everyone] * index.system
-        hashes = [keys.term_hash(audience, self.name, index.name, term) for audience in audiences for term in terms]
-        return Listing(index.name, hashes, keys.escape(index.order(value)))
+        return [keys.term_hash(audience, self.name, index.name, term) for audience in audiences for term in terms]
 
     def _due(self, value: T) -> float | None:
         due = self.collection.due(value) if self.collection.due else None

@@ -22,6 +22,7 @@ from graphnest.errors import TooLarge
 
 LONG: Final = 256  # from this size a part is worth sharing
 
+_TEXT_ONLY: Final = frozenset({str})
 _INTEGERS: Final = range(-(2**63), 2**64)
 _AS_BUILTIN: Final[dict[type, Any]] = {
     str: str.__str__,
@@ -95,7 +96,7 @@ class Encoder:
             keys = "".join(value).encode()
         except (TypeError, UnicodeEncodeError):
             return self._pairs(value, depth)
-        if set(map(type, value)) != {str}:
+        if not _TEXT_ONLY.issuperset(map(type, value)):
             return self._pairs(value, depth)
         tree = {key: self._tree(item, depth) for key, item in value.items()}
         self._grow(NODE_BYTES * len(value) + len(keys))

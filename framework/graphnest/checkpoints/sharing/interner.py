@@ -13,6 +13,7 @@ from graphnest.checkpoints.sharing.memo import Bulk, Memo
 _MEMO_FACTOR: Final = 4
 _MEMO_SLACK: Final = 2**20
 _BULK_ITEMS: Final = 500
+_NONE: Final = pack(None)
 
 
 class Interner(Encoder):
@@ -25,6 +26,9 @@ class Interner(Encoder):
         self._walked = 0  # how many items of lists and dicts were encoded one by one
 
     def dumps(self, value: Any, name: str) -> bytes:
+        if value is None:  # Each step's trigger channels hold this.
+            self.size = 0
+            return _NONE
         if self._memo.size > _MEMO_FACTOR * self._entries.weight + _MEMO_SLACK:
             self._memo.clear()  # most of it is old versions by now
         known = self._memo.bulks.get(name)

@@ -4,14 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, Literal
 
 from langgraph.errors import GraphDrained
 from msgspec.structs import replace
 
 from graphnest.context import Event, Journal, RunContext, Usage
-from graphnest.errors import Unavailable
 from graphnest.graphs import GraphSettings
 from graphnest.runs.execution.claim import Claim, Lost
 from graphnest.runs.execution.conclusion import Conclusion
@@ -45,14 +43,13 @@ class Attempt:
         log = parts.logs.take(*key, thread.head)
         log.run_id = self.run.id
         self._claim = Claim(parts.threads, key, thread, log, self.detach, lambda: self.stop("lost"))
-        self._progress = Progress(self._claim, thread, self._committed)
+        self._progress = Progress(self._claim, thread)
         self.context = self._progress.context = self._new_context()
         self._work = Work(parts, self._claim, thread, self._progress, secrets)
         self._stop: Stop | None = None
         self._task: asyncio.Task[Outcome] | None = None
         self._worked = asyncio.Event()
         self._recording: asyncio.Task[None] | None = None
-        self._chores: set[asyncio.Task[None]] = set()
 
     @property
     def vanished(self) -> bool:
@@ -158,16 +155,6 @@ class Attempt:
             task.cancel()
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._worked.set()
-
-    def _committed(self, thread: Thread) -> None:
-        if thread.effects:
-            chore = asyncio.create_task(self._settle(thread))
-            self._chores.add(chore)
-            chore.add_done_callback(self._chores.discard)
-
-    async def _settle(self, thread: Thread) -> None:
-        with suppress(Unavailable):  # The effects stay owed, and the run's last commit is followed by another try.
-            await self._parts.hooks.settle(self.key, thread)
 
     def _new_context(self) -> RunContext:
         run = self.run

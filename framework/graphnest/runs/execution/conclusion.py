@@ -112,7 +112,7 @@ class Conclusion:
         run = outcome.run = progress.snapshot()
         records.put_run(self._log, run)
         owed = [effect for hook in parts.hooks.all for effect in self._owed(hook, run)]
-        effects = [*progress.effects, *(Effect(new_id(), kind, payload) for kind, payload in owed)]
+        effects = [Effect(new_id(), kind, payload) for kind, payload in owed]
         ending = Ending(changes, effects, time.time() + parts.settings.lease_seconds if effects else 0.0)
 
         def update(thread: Thread, head: Head) -> Thread:

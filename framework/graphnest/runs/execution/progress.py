@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -17,8 +17,8 @@ from graphnest.errors import GraphnestError
 from graphnest.runs.execution.claim import Claim, Update
 from graphnest.runs.saving.pen import Pen
 from graphnest.runs.state import records
-from graphnest.runs.state.run import Run, new_id
-from graphnest.runs.state.thread import Effect, Thread
+from graphnest.runs.state.run import Run
+from graphnest.runs.state.thread import Thread
 
 logger = logging.getLogger(__name__)
 WRITE_BEHIND_SECONDS = 1.0
@@ -28,23 +28,22 @@ JOURNAL, RESULT = "journal", "result"
 class Progress(Pen):
     """Steps are staged without waiting, and committed before a tool runs, on request, or after a moment.
 
-    `run` and `version` are what the next commit stores. `on_commit` is told of each commit before the last.
+    `run` and `version` are what the next commit stores.
     """
 
     context: RunContext
 
-    def __init__(self, claim: Claim, thread: Thread, on_commit: Callable[[Thread], None]) -> None:
+    def __init__(self, claim: Claim, thread: Thread) -> None:
         super().__init__(claim.log)
         self.run, self.version = thread.queue[0], thread.version
         self.control = RunControl()
         self.checkpoint_id: str | None = None
-        self.effects: list[Effect] = []
-        self._claim, self._on_commit = claim, on_commit
+        self._claim = claim
         self._replays = thread.pause is not None or thread.mark is None or self.run.attempts > 1
         self._journaled: set[str] = set()
         self._places: dict[str, str] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._flights: set[asyncio.Task[None]] = set()
+        self._flights: set[asyncio.Task[Thread | None]] = set()
         self._traced = 0
         self._outputs = b"{}"
 
@@ -95,14 +94,10 @@ class Progress(Pen):
             return
         self.written()
 
-    def defer(self, kind: str, payload: bytes) -> None:
-        self.effects.append(Effect(new_id(), kind, payload))
-        self.written()
-
     async def commit(self) -> None:
         log = self.log
         self.context.journal.flush()
-        if log.dirty or self.effects or self._claim.committing:
+        if log.dirty or self._claim.committing:
             # A cancelled node must not leave a commit half done.
             await asyncio.shield(self._start_commit())
             self.check_open()  # A run that was stopped meanwhile has committed nothing.
@@ -129,36 +124,31 @@ class Progress(Pen):
 
     def update(self) -> Update:
         """The change to the thread that commits the progress so far. Flags that others set on the run are kept."""
-        run, version, effects, self.effects = self.snapshot(), self.version, self.effects, []
+        run, version = self.snapshot(), self.version
 
         def apply(thread: Thread, head: Head) -> Thread:
             stored = thread.queue[0]
-            owed = [*thread.effects, *(effect for effect in effects if effect not in thread.effects)]
             mine = replace(run, cancel=stored.cancel, streaming=stored.streaming)
-            return thread.with_run(mine, head=head, version=version, effects=owed)
+            return thread.with_run(mine, head=head, version=version)
 
         return apply
 
-    def _start_commit(self) -> asyncio.Task[None]:
+    def _start_commit(self) -> asyncio.Task[Thread | None]:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        task = asyncio.create_task(self._commit())
+        task = asyncio.create_task(self._claim.commit(self._prepare))
         self._flights.add(task)
         task.add_done_callback(self._landed)
         return task
-
-    async def _commit(self) -> None:
-        if thread := await self._claim.commit(self._prepare):
-            self._on_commit(thread)
 
     def _prepare(self) -> Update | None:
         if not self.open:
             return None
         self.context.journal.flush()
-        return self.update() if self._claim.log.dirty or self.effects else None
+        return self.update() if self._claim.log.dirty else None
 
-    def _landed(self, task: asyncio.Task[None]) -> None:
+    def _landed(self, task: asyncio.Task[Thread | None]) -> None:
         self._flights.discard(task)
         if not task.cancelled() and (error := task.exception()):
             logger.warning("A step of run %s was not committed: %s", self.run.id, error)
