@@ -56,6 +56,11 @@ class Attempt:
         """Whether a failover can have taken back the thread itself: the claim made it, and no commit followed."""
         return self.epoch == 1 and self.run.home != "" and not self._claim.has_committed
 
+    @property
+    def size(self) -> int:
+        """About the bytes of the state."""
+        return self._claim.log.history.memory
+
     async def main(self) -> Thread | None:
         """Return the thread as the last commit left it."""
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from contextvars import Context
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -60,7 +61,9 @@ class Progress(Pen):
 
     def written(self) -> None:
         if self._timer is None and self.open:
-            self._timer = asyncio.get_running_loop().call_later(WRITE_BEHIND_SECONDS, self._start_commit)
+            # A cancelled timer stays in asyncio's queue with its context, so that must not be the run's.
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(WRITE_BEHIND_SECONDS, self._start_commit, context=Context())
 
     def entering(self, config: RunnableConfig) -> None:
         namespace, metadata = config["configurable"].get("checkpoint_ns"), config.get("metadata", {})

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from graphnest.errors import Unavailable
 from graphnest.runs.execution.attempt import Attempt
+from graphnest.runs.execution.litter import Litter
 from graphnest.runs.execution.parts import Parts
 from graphnest.runs.execution.ticket import Ticket
 from graphnest.runs.state.replicas import Replicas
@@ -37,6 +38,7 @@ class Worker:
         self._tickets: WeakValueDictionary[str, Ticket] = WeakValueDictionary()
         capacity = self._settings.max_queued_runs + 100 * self._settings.max_concurrent_runs
         self._secrets: TTLCache[str, Mapping[str, str]] = TTLCache(capacity, _SECRET_SECONDS)
+        self._litter = Litter()
         self._claiming = 0
         self._apart: Key | None = None
         self._starved = False
@@ -183,6 +185,7 @@ class Worker:
 
     def _release(self, attempt: Attempt) -> None:
         del self.attempts[attempt.key]
+        self._litter.add(attempt.size)
         self.forget_secrets(attempt.run.id)
         if self._apart == attempt.key:
             self._apart = None
