@@ -11,12 +11,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt, StreamMode
 
 from graphnest.context import Event, to_json, to_plain
+from graphnest.context.caller import STATE_WRITE
 from graphnest.graphs import Graph, Version, config_of
 from graphnest.runs.entry.rights import own_keys
 from graphnest.runs.execution.graph_context import graph_context
 from graphnest.runs.execution.lifecycle import Lifecycle
 from graphnest.runs.execution.opening import Start
 from graphnest.runs.execution.progress import Progress
+from graphnest.runs.execution.spoken import Spoken
 from graphnest.runs.execution.tool_watch import ToolWatch
 from graphnest.runs.reading.traces import is_silent
 from graphnest.runs.reply import Outcome
@@ -36,6 +38,8 @@ class Turn:
         self.interrupts: tuple[Interrupt, ...] = ()
         self._progress, self._context, self._run = progress, progress.context, progress.run
         self._service, self._max_steps = service, max_steps
+        is_filtered = graph.has_state and self._context.tokens.wanted and not self._run.caller.may(STATE_WRITE)
+        self._spoken = Spoken(self._context.tokens) if is_filtered else None
 
     async def play(self, start: Start, thread_metadata: Mapping[str, Any]) -> None:
         self.paused = start.at_breakpoint
@@ -89,10 +93,12 @@ class Turn:
 
     def _take(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         if mode == "messages":
-            self._context.tokens.relay(*data)
+            (self._spoken if self._spoken and not namespace else self._context.tokens).relay(*data)
             return
         if not namespace and mode == "updates":
             self.node_finished = True
+            if self._spoken:
+                self._spoken.updated(data)
             self.paused = self.paused or INTERRUPT in data
         elif not namespace and mode == "values" and not (isinstance(data, dict) and INTERRUPT in data):
             self.values = data
