@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
+from time import perf_counter
 from typing import Generic, TypeVar
 
 from graphnest.errors import Unavailable
@@ -14,10 +15,14 @@ Result = TypeVar("Result")
 MAX_BATCH_ITEMS = 256
 MAX_BATCH_BYTES = 2 * 1024 * 1024
 MAX_WAITING = 65_536
+_ENOUGH_ITEMS = 8
+"""Gathering more would leave the process idle while they are away."""
+_GATHER_SECONDS = 0.015
+_IDLE_TURN_SECONDS = 30e-6
 
 
 class Batcher(Generic[Item, Result]):
-    """The first item leaves at once, and the rest gather while it is away. An item above the size bound goes alone.
+    """Items leave at once unless the loop is busy, and more gather meanwhile. An item above the size bound goes alone.
 
     `send` returns a result or an exception for each item. An item whose waiter is cancelled before it left is dropped.
     """
@@ -44,10 +49,21 @@ class Batcher(Generic[Item, Result]):
 
     async def _send_all(self) -> None:
         try:
-            while batch := self._take():
-                await self._deliver(batch)
+            while self._waiting:
+                await self._gather()
+                if batch := self._take():
+                    await self._deliver(batch)
         finally:
             self._sender = None
+
+    async def _gather(self) -> None:
+        """While the loop is busy, a trip saved is worth more than a trip begun. An idle loop ends the wait at once."""
+        deadline = (now := perf_counter()) + _GATHER_SECONDS
+        while now < deadline and len(self._waiting) < _ENOUGH_ITEMS:
+            await asyncio.sleep(0)
+            before, now = now, perf_counter()
+            if now - before < _IDLE_TURN_SECONDS:
+                return
 
     def _take(self) -> dict[asyncio.Future[Result], Item]:
         batch: dict[asyncio.Future[Result], Item] = {}

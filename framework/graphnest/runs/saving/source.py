@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from inspect import signature
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -66,6 +67,9 @@ class RunCheckpointer(Checkpointer):
     ) -> None:
         pen = pen_for(config["configurable"]["thread_id"])
         await super().aput_writes(config, pen.screened(writes) if pen else writes, task_id, task_path)
+
+    # LangGraph inspects this method at the start of every run.
+    aput_writes.__signature__ = signature(aput_writes)  # type: ignore[attr-defined]
 
 
 def _blank() -> Thread:
