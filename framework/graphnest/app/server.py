@@ -24,7 +24,8 @@ from graphnest.telemetry.logs import configure_logging
 logger = logging.getLogger("graphnest")
 _KEEP_ALIVE_SECONDS = 620
 """Longer than the idle limit of common proxies and client pools, so that they close a connection first."""
-_YOUNG_OBJECTS = 50_000
+_THRESHOLDS = (3000, 3, 2)
+"""Each run leaves reference cycles. With larger thresholds, tens of megabytes of them would wait."""
 _CLOSING_SECONDS = 20
 _LEFTOVER_SECONDS = 2
 
@@ -120,7 +121,7 @@ def _exit_unclosed() -> None:
 
 
 def _settle_garbage() -> None:
-    """What the start built lives for good, so it is never scanned. A run's many short-lived objects seldom are."""
+    """What the start built lives for good, so it is never scanned."""
     gc.freeze()
     gc.enable()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.set_threshold(*_THRESHOLDS)
