@@ -288,3 +288,20 @@ async def test_a_subclass_of_str_is_stored_as_text(notes):
     text = AIMessage("hi").text
     await notes.put(text, text, Note({text: [text]}, tags=(text,)), revision=None)
     assert (await notes.get("hi", "hi")).value == Note({"hi": ["hi"]}, tags=("hi",))
+
+
+async def test_a_read_that_is_cancelled_at_any_moment_ends_its_task(notes):
+    async def read_on(stop):
+        while not stop.is_set():
+            await notes.get("t")
+            await asyncio.sleep(0)  # SQLite can answer without a turn of the loop.
+
+    await notes.get("t")
+    for turns in range(1, 40):
+        task = asyncio.create_task(read_on(stop := asyncio.Event()))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        stop.set()
+        await asyncio.wait([task])
+        assert task.cancelled(), f"The cancellation after {turns} turns of the loop was lost."

@@ -60,7 +60,8 @@ class ThreadWatch:
                     position = await self._end_of(key, thread.queue[0], position)
                     continue
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), _POLL_SECONDS)
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await changed.wait()
         raise Unavailable("This replica is shutting down.", code="draining", retry_after=1)
 
     async def _ended_since(self, key: Key, thread: Thread, position: Position) -> list[Run]:

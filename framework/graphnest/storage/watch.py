@@ -55,9 +55,9 @@ class Watch(Generic[T]):
         self._poller = asyncio.create_task(self._poll_forever())
 
     async def stop(self) -> None:
-        while self._poller is not None and not self._poller.done():
+        if self._poller:
             self._poller.cancel()
-            await asyncio.wait([self._poller], timeout=1)  # A driver's own timeout can swallow a cancellation.
+            await asyncio.wait([self._poller])
         if self._handlers:
             _, late = await asyncio.wait(self._handlers, timeout=STOP_GRACE_SECONDS)
             for task in late:

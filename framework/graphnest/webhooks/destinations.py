@@ -36,7 +36,8 @@ class Destinations:
         host = self.parse(text).raw_host or ""
         if _literal(host) is None:
             with suppress(OSError):
-                await asyncio.wait_for(self.addresses(host), _LOOKUP_SECONDS)
+                async with asyncio.timeout(_LOOKUP_SECONDS):
+                    await self.addresses(host)
 
     def parse(self, text: str) -> "URL":
         """The URL as the HTTP client reads it. An address in it is checked here, since no resolver will see it."""

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import parse_qs
 
 from pymongo import AsyncMongoClient
@@ -72,7 +72,7 @@ class Link:
         for attempt in itertools.count():
             tried = time.monotonic()
             try:
-                return await operation()
+                return await _cancellable(operation())
             except PyMongoError as error:
                 self._check_transient(error)
                 waited = time.monotonic() - began
@@ -97,6 +97,17 @@ class Link:
             raise _unavailable("its address does not resolve, or its options or version do not fit") from None
         elif not isinstance(error, ConnectionFailure | Unsettled):
             raise _unavailable(f"the client failed with {type(error).__name__}") from error
+
+
+async def _cancellable(work: Awaitable[R]) -> R:
+    """PyMongo sends through `asyncio.wait_for`, which before Python 3.12 drops a cancellation that meets its result."""
+    task = cast(asyncio.Task[Any], asyncio.current_task())
+    cancellations = task.cancelling()
+    try:
+        return await work
+    finally:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 def refusal(reply: Any) -> Unavailable:
