@@ -72,9 +72,13 @@ class Versions:
         for version in self:
             await version.build(lambda built: Graph(built, saver, store))
 
+    @property
+    def has_own_saver(self) -> bool:
+        return isinstance(next(iter(self)).graph.saver, Checkpointer)
+
     def require_own_saver(self, action: str) -> None:
         """Refuse what only our checkpointer can do, if another is bound."""
-        if not isinstance(next(iter(self)).graph.saver, Checkpointer):
+        if not self.has_own_saver:
             raise Invalid(f"{action} needs graphnest's own checkpointer, and another one is bound.")
 
     def find(self, selector: str | None) -> Version:

@@ -12,9 +12,6 @@ from graphnest.graphs import Graph
 from graphnest.runs import conversation
 from graphnest.runs.state.run import Run
 
-RELAYED = "__graphnest_relayed"
-"""Marks a run that came through a replica without its version. That cannot read the output, so it is stored."""
-
 
 @dataclass(slots=True)
 class Reply:
@@ -51,7 +48,7 @@ class Outcome:
         prepared = outputs.get("output")
         output = prepared[0] if prepared else graph.result(values)
         declared = bool(prepared) or graph.output_keys is not None or not graph.has_state
-        if RELAYED in run.spec.configurable and not prepared:
+        if run.relayed and not prepared:
             output, declared = outputs.setdefault("result", [to_plain(output), declared])
         messages = conversation.since(graph.messages(values), run.mark)
         return cls(thread_id, run, values, messages, output, declared, outputs)

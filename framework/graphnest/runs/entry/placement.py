@@ -9,7 +9,6 @@ from graphnest.graphs import Versions, selection
 from graphnest.runs.entry.draft import Draft
 from graphnest.runs.entry.rights import check_input
 from graphnest.runs.execution.worker import Worker
-from graphnest.runs.reply import RELAYED
 from graphnest.runs.settings import RunSettings
 from graphnest.runs.state.replicas import Replicas
 from graphnest.runs.state.run import Run, Spec
@@ -40,8 +39,7 @@ class Placement:
         if label not in self._versions:
             if run.secret_names:
                 raise Unavailable(f"Secrets stay on the replica that got them, which lacks {label}.", retry_after=1)
-            spec = replace(spec, configurable={**spec.configurable, RELAYED: True})
-            return replace(run, version=label, spec=spec, execution_id=execution_id)
+            return replace(run, version=label, spec=spec, execution_id=execution_id, relayed=True)
         version = self._versions[label]
         if draft.request.message is not None and not (version.graph.has_messages or version.prepares_input):
             raise Invalid(f"Version {label} has no `messages` in its state. Send `input` in place of `message`.")

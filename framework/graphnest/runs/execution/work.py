@@ -6,10 +6,8 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from graphnest.checkpoints import Checkpointer
 from graphnest.context import Secrets, entered
 from graphnest.errors import Conflict
-from graphnest.graphs import Versions
 from graphnest.runs.entry import resume
 from graphnest.runs.execution.claim import Claim
 from graphnest.runs.execution.failures import rejected_input
@@ -29,7 +27,7 @@ class Work:
     ) -> None:
         run = progress.run
         # Another saver stores its checkpoints without a commit, so there any earlier attempt may have left some.
-        self.touched = run.attempts > 1 and (run.commits > 0 or not _has_own_saver(parts.versions))
+        self.touched = run.attempts > 1 and (run.commits > 0 or not parts.versions.has_own_saver)
         self.turn: Turn | None = None
         self._parts, self._claim, self._key = parts, claim, claim.key
         self._thread, self._progress, self._secrets = thread, progress, secrets
@@ -90,7 +88,3 @@ class Work:
             raise Conflict(f"The thread is paused, so it keeps its version {thread.version}.", code="version_kept")
         if gate and (guarded := thread.guarded_against(run)):
             await gate.clear(self._key, run, guarded, resume.by_id(value["resume"], run.answers) if run.answers else {})
-
-
-def _has_own_saver(versions: Versions) -> bool:
-    return isinstance(next(iter(versions)).graph.saver, Checkpointer)

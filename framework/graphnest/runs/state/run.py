@@ -111,6 +111,8 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The replica that holds the run's secrets or its waiting client."""
     is_streamed: bool = False
     """A client is reading the events, so any replica but the run's home has to store them."""
+    relayed: bool = False
+    """It came through a replica without its version. That one cannot read the output, so the output is stored."""
     keyed: bool = False
     carrier: dict[str, str] = {}
     """Trace context, in the form of HTTP headers."""
