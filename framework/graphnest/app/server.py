@@ -24,8 +24,8 @@ from graphnest.telemetry.logs import configure_logging
 logger = logging.getLogger("graphnest")
 _KEEP_ALIVE_SECONDS = 620
 """Longer than the idle limit of common proxies and client pools, so that they close a connection first."""
-_THRESHOLDS = (3000, 3, 2)
-"""Each run leaves reference cycles. With larger thresholds, tens of megabytes of them would wait."""
+_THRESHOLDS = (20_000, 3, 3)
+"""Each run leaves cycles. Collecting sooner mostly scans the runs that are going; later, too many megabytes wait."""
 _CLOSING_SECONDS = 20
 _LEFTOVER_SECONDS = 2
 

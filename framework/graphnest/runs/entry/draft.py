@@ -21,7 +21,7 @@ MAX_DELAY_SECONDS = 366 * 24 * 3600
 
 @dataclass(slots=True)
 class Draft:
-    """`preferred` is the assistant's version. `value` is the graph's input, or a command's parts by name."""
+    """`preferred` is the assistant's version. `value` is the input, a message's content or a command's parts."""
 
     request: RunRequest
     run: Run
@@ -43,6 +43,7 @@ def draft(caller: Caller, request: RunRequest, assistant: Assistant, *, attached
         strategy=request.multitask_strategy,
         metadata=check_metadata(request.metadata),
         streaming=Streaming(streamed, request.stream_subgraphs, request.resumable) if streamed else Streaming(),
+        is_message=request.message is not None,
         is_command=request.is_command,
         edits=request.update is not None or request.goto is not None,
         cleared=request.cleared,
@@ -88,6 +89,6 @@ def _value(request: RunRequest) -> Any:
     if request.message is None:
         return request.input
     try:
-        return {"messages": [HumanMessage(request.message)]}
+        return request.message if type(request.message) is str else HumanMessage(request.message).content
     except ValidationError:
         raise Invalid("A `message` is text, or a list of content blocks.") from None

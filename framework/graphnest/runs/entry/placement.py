@@ -41,9 +41,9 @@ class Placement:
                 raise Unavailable(f"Secrets stay on the replica that got them, which lacks {label}.", retry_after=1)
             return replace(run, version=label, spec=spec, execution_id=execution_id, relayed=True)
         version = self._versions[label]
-        if draft.request.message is not None and not (version.graph.has_messages or version.prepares_input):
+        if run.is_message and not (version.graph.has_messages or version.prepares_input):
             raise Invalid(f"Version {label} has no `messages` in its state. Send `input` in place of `message`.")
-        if not run.is_command and not version.is_shaped:
+        if not (run.is_message or run.is_command or version.is_shaped):
             check_input(run.caller, version, version.graph, draft.value)
         spec = spec if spec.settings else replace(spec, settings=version.freeze(spec.layers))
         home = self._replicas.id if draft.attached or run.secret_names else ""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, StateSnapshot
 from msgspec.structs import replace
@@ -52,7 +53,10 @@ class Opening:
 
     async def _new_turn(self, value: Any, checkpoint_id: str | None) -> Start:
         run, graph, mark = self._run, self._graph, self._thread.mark
-        check_input(run.caller, self._version, graph, value)
+        if run.is_message:
+            value = {"messages": [HumanMessage(value)]}
+        else:  # Admission cannot check it for a version that it lacks, or for a graph that the settings shape.
+            check_input(run.caller, self._version, graph, value)
         if self._progress.version != run.version:
             await self._move()
             mark = checkpoint_id = None

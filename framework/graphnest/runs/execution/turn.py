@@ -110,11 +110,10 @@ class Turn:
 
     def _config(self, start: Start, thread_metadata: Mapping[str, Any]) -> RunnableConfig:
         run, context, spec = self._run, self._context, self._run.spec
+        ids = {"thread_id": context.thread_id, "run_id": run.id, "assistant_id": spec.assistant_id}
         configurable = {
             **(copy.deepcopy(spec.configurable) if spec.configurable else {}),
-            "thread_id": context.thread_id,
-            "run_id": run.id,
-            "assistant_id": spec.assistant_id,
+            **ids,
             "graph_id": self._service,
             "graph_settings": msgspec.json.decode(spec.settings),
         }
@@ -123,11 +122,11 @@ class Turn:
         if start.checkpoint_id:
             configurable["checkpoint_id"] = start.checkpoint_id
         asked = spec.max_steps or (self.graph.pregel.config or {}).get("recursion_limit") or self._max_steps
+        metadata = {k: v for k, v in own_keys({**thread_metadata, **run.metadata}).items() if k not in configurable}
         return {
             "configurable": configurable,
-            "metadata": {
-                k: v for k, v in own_keys({**thread_metadata, **run.metadata}).items() if k not in configurable
-            },
+            # LangGraph would add the ids itself, but to a `ChainMap` that is slow to copy at every step.
+            "metadata": metadata | ids,
             "tags": list(spec.tags),
             "recursion_limit": min(asked, self._max_steps),
             "callbacks": [ToolWatch(self._progress)],

@@ -93,6 +93,8 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     input: bytes = b""
     input_parts: int = 0
     """An input too big for the thread's document is stored beside it, in this many parts."""
+    is_message: bool = False
+    """The input is the content of one message from the user."""
     is_command: bool = False
     edits: bool = False
     """The command has an `update` or a `goto`."""
