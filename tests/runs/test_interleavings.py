@@ -1,6 +1,7 @@
 """Rare orders of events, each forced inside one process."""
 
 import asyncio
+import random
 import time
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from graphnest import Provider, SecretsProvider
 from graphnest.context import OPERATOR
 from graphnest.errors import Unavailable
-from graphnest.runs import RunRequest, Runs
+from graphnest.runs import Hooks, RunHook, RunRequest, Runs
 from graphnest.runs.erasure import Eraser
 from graphnest.runs.execution import claim
 from graphnest.runs.execution.worker import Worker
@@ -148,3 +149,36 @@ async def test_a_replica_that_starts_just_before_an_outage_takes_no_other_for_de
         a_lease_later = SimpleNamespace(time=lambda: time.time() + 601, monotonic=time.monotonic)
         monkeypatch.setattr("graphnest.runs.state.replicas.time", a_lease_later)
         assert await newer.get(Replicas).is_alive(older.get(Replicas).id)
+
+
+async def test_a_rollback_that_follows_a_plain_cancel_still_takes_the_run_back(monkeypatch):
+    monkeypatch.setattr("graphnest.runs.execution.attempt._ABANDON_SECONDS", 60)
+    async with TestApp(Obedient) as app:
+        await say(app.client, "hi")
+        run = await start(app.client, "swallow a")
+        await noted("a")
+        await cancel(app.client, run)
+        await noted("a-stopped")
+        await cancel(app.client, run, "rollback")
+        release("a")
+        assert (await say(app.client, "hello"))["text"] == "3: hello"
+
+
+async def test_an_erasure_that_was_held_up_spares_a_new_thread_of_the_same_id(monkeypatch):
+    class Slow(RunHook):
+        async def erasing(self, key):
+            if not notes("erasing"):
+                await hold("erasing")
+
+    long = random.Random(0).randbytes(40_000).hex()
+    async with TestApp(Obedient, env={"GRAPHNEST_CACHE_MB": 0}) as app:
+        await say(app.client, "old")
+        app.get(Hooks).add(Slow())
+        held_up = asyncio.create_task(app.client.delete("/threads/t"))
+        await noted("erasing")
+        monkeypatch.setattr("graphnest.runs.erasure.time", SimpleNamespace(time=lambda: time.time() + 60))
+        assert await app.get(Eraser).erase_if(KEY, lambda thread: True)
+        await say(app.client, long)
+        release("erasing")
+        assert (await held_up).status_code == 503
+        assert await texts(app.client) == [long, f"1: {long}"]

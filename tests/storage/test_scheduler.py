@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from graphnest.storage import ANY, Scheduler, Storage
+from graphnest.storage import ANY, Scheduler, Storage, SystemHandle
 from graphnest.storage.watch import PAGE_SIZE, PAGES_PER_POLL
 from tests.storage.records import ANN, NOTES, Note
 from tests.support.waiting import eventually
@@ -136,3 +136,23 @@ async def test_stopping_cancels_a_handler_that_hangs(table, notes, scheduler):
     await eventually(lambda: tasks)
     await scheduler.on_stop()
     assert tasks[0].cancelled()
+
+
+async def test_a_record_that_a_page_repeats_is_not_handled_twice_at_once(table, notes, scheduler, monkeypatch):
+    """A scan of MongoDB's index can meet a record again if its due time moves meanwhile."""
+    due, started = SystemHandle.due, []
+
+    async def twice(*args, **options):
+        return [stored for stored in await due(*args, **options) for _ in range(2)]
+
+    async def handle(stored):
+        started.append(stored.id)
+        await asyncio.Future()
+
+    monkeypatch.setattr(SystemHandle, "due", twice)
+    monkeypatch.setattr("graphnest.storage.watch.STOP_GRACE_SECONDS", 0)
+    await add(notes, "ab")
+    scheduler.watch(table, handle, every=NEVER)
+    await eventually(lambda: "b" in started)
+    await scheduler.on_stop()
+    assert started == ["a", "b"]

@@ -13,10 +13,8 @@ from graphnest.context import Caller, Owner, to_json
 from graphnest.context.caller import ASSISTANTS_WRITE
 from graphnest.errors import Conflict, Invalid, NotFound, TooLarge
 from graphnest.graphs.paging import Page, contains, walk
-from graphnest.graphs.settings import merged, validated
-from graphnest.graphs.version import Version
 from graphnest.graphs.versions import Versions
-from graphnest.storage import ANY, Collection, Handle, Index, Stale, Storage, Stored
+from graphnest.storage import ANY, Collection, Handle, Index, Stale, Storage, Stored, sortable
 
 MAX_ASSISTANTS = 10_000
 MAX_ASSISTANT_BYTES = 1 << 20
@@ -53,7 +51,7 @@ class Assistant(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.id}/{self.created_at!r}"
 
 
-_BY_CREATION = Index[Assistant]("created", order=lambda it: f"{it.created_at:018.6f}")
+_BY_CREATION = Index[Assistant]("created", order=lambda it: sortable(it.created_at))
 _BY_LINEAGE = Index[Assistant]("lineage", lambda it: [it.lineage], lambda it: f"{it.version:010d}")
 ASSISTANTS = Collection("assistants", Assistant, (_BY_CREATION,), threaded=False)
 REVISIONS = Collection("assistant_versions", Assistant, (_BY_LINEAGE,), threaded=False)
@@ -150,7 +148,7 @@ class Assistants:
         if not isinstance(selector, str | None) or not all(isinstance(layer, Mapping) for layer in layers):
             raise Invalid("`graph_version` must be text, and `graph_settings` an object.")
         for label in [selector] if selector else self._versions.weights or [None]:
-            _check_layers(self._versions.find(label), layers)
+            self._versions.find(label).check(layers)
 
     async def _replace(self, caller: Caller, assistant_id: str, change: Callable[[Assistant], Assistant]) -> Assistant:
         for _ in range(32):
@@ -203,10 +201,3 @@ class Assistants:
 
 def _tenant(caller: Caller) -> Owner:
     return Owner(caller.tenant_id)
-
-
-def _check_layers(version: Version, layers: list[Any]) -> None:
-    values = version.configured
-    for layer in layers:
-        values = merged(values, layer, version.settings_class)
-    validated(version.settings_class, values, partial=True)

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from cachetools import LRUCache
@@ -31,9 +31,7 @@ class Version:
         self.is_shaped = builder.overrides("shape")
         self.prepares_input = builder.overrides("prepare_input")
         self.prepares_output = builder.overrides("prepare_output")
-        self.configured = _defaults(self.settings_class)
-        for layer in layers:
-            self.configured = merged(self.configured, layer, self.settings_class)
+        self.configured = self._layered(_defaults(self.settings_class), layers)
         self._plain: bytes | None = None
         self._shapes: LRUCache[Hashable, Graph] = LRUCache(MAX_SHAPES)
 
@@ -41,18 +39,15 @@ class Version:
         self._compile = compile
         self.graph = await self._compiled(self.builder.build_graph())
 
-    def check(self) -> None:
-        """Refuse bad configured values. A required setting may still come from an assistant or a request."""
-        validated(self.settings_class, self.configured, partial=True)
+    def check(self, layers: Sequence[Mapping[str, Any]] = ()) -> None:
+        """Refuse bad values, configured or in `layers`. A required setting may still come from a request."""
+        validated(self.settings_class, self._layered(self.configured, layers), partial=True)
 
     def freeze(self, layers: list[dict[str, Any]]) -> bytes:
         """The settings with `layers` on top, as the JSON that a run carries."""
         if not layers and self._plain:
             return self._plain
-        values = self.configured
-        for layer in layers:
-            values = merged(values, layer, self.settings_class)
-        frozen = validated(self.settings_class, values)
+        frozen = validated(self.settings_class, self._layered(self.configured, layers))
         if not layers:
             self._plain = frozen
         return frozen
@@ -81,6 +76,11 @@ class Version:
             return self._compile(graph)
         except ValueError as error:
             raise StartupError(f"The graph of `{name}` does not compile. {error}") from error
+
+    def _layered(self, values: dict[str, Any], layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        for layer in layers:
+            values = merged(values, layer, self.settings_class)
+        return values
 
     def _extra(self) -> Any:
         return "ignore" if self.settings_class.model_config.get("extra") == "forbid" else None

@@ -15,7 +15,7 @@ from graphnest.graphs import Graph, GraphSettings, Versions, config_of
 from graphnest.runs.hooks import Hooks
 from graphnest.runs.saving.access import LogAccess
 from graphnest.runs.state.run import Spec, new_id
-from graphnest.runs.state.thread import Key, Pause, Pending, Thread
+from graphnest.runs.state.thread import Key, Pause, Thread
 from graphnest.runs.threads import Threads
 from graphnest.runs.volume import check_updates
 
@@ -107,9 +107,7 @@ class ThreadEdits:
     def _pause(self, thread: Thread, state: StateSnapshot) -> Pause | None:
         if not (state.next or state.interrupts):
             return None
-        gate = self._hooks.gate
-        pending = [Pending(each.id, gate.guard(each.value) if gate else "") for each in state.interrupts]
-        return replace(thread.pause or Pause(new_id(), Spec()), interrupts=pending)
+        return replace(thread.pause or Pause(new_id(), Spec()), interrupts=self._hooks.pending(state.interrupts))
 
     def _context(self, caller: Caller, key: Key, thread: Thread) -> RunContext:
         """An edit runs the graph's routers, which may read the current run's settings."""

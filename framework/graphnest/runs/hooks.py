@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
+from langgraph.types import Interrupt
 from msgspec.structs import replace
 
 from graphnest.context import Caller, RunContext
@@ -77,6 +78,10 @@ class Hooks:
 
     def add(self, hook: RunHook) -> None:
         self.all.append(hook)
+
+    def pending(self, interrupts: Iterable[Interrupt]) -> list[Pending]:
+        """The interrupts as a paused thread lists them."""
+        return [Pending(each.id, self.gate.guard(each.value) if self.gate else "") for each in interrupts]
 
     def on_effect(self, kind: str, handler: Callable[[Key, bytes], Awaitable[None]]) -> None:
         """`handler` must be quick and safe to repeat. If it raises, it is called again later."""

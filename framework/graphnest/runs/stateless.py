@@ -1,5 +1,6 @@
 """Finding a run that was started without a thread by its id alone."""
 
+import heapq
 from contextlib import suppress
 from uuid import UUID
 
@@ -8,7 +9,8 @@ from graphnest.errors import NotFound
 from graphnest.runs.execution.ticket import Ticket
 from graphnest.runs.runs import Runs
 from graphnest.runs.state.store import ThreadStore
-from graphnest.runs.state.thread import BY_CREATION, HIDDEN, Key, sortable
+from graphnest.runs.state.thread import BY_CREATION, HIDDEN, Key
+from graphnest.storage import sortable
 
 _SCANNED = 1000
 _TRIED = 8
@@ -33,6 +35,4 @@ class StatelessRuns:
             return []
         own = self._threads.table.of(owner)
         pages = [await own.scan(BY_CREATION, term, start=start, limit=_SCANNED) for term in (HIDDEN, "")]
-        return sorted((row.partition for page in pages for row in page if row.partition < run_id), reverse=True)[
-            :_TRIED
-        ]
+        return heapq.nlargest(_TRIED, (row.partition for page in pages for row in page if row.partition < run_id))

@@ -1,11 +1,11 @@
 """Following a thread: each of its runs in turn, and each change of its state."""
 
-import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from graphnest.context import wait_at_most
 from graphnest.errors import Unavailable
 from graphnest.runs.execution.recorder import Position
 from graphnest.runs.execution.ticket import Ticket
@@ -59,9 +59,7 @@ class ThreadWatch:
                     followed = thread.queue[0].id
                     position = await self._end_of(key, thread.queue[0], position)
                     continue
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL_SECONDS):
-                        await changed.wait()
+                await wait_at_most(_POLL_SECONDS, changed)
         raise Unavailable("This replica is shutting down.", code="draining", retry_after=1)
 
     async def _ended_since(self, key: Key, thread: Thread, position: Position) -> list[Run]:

@@ -1,7 +1,7 @@
 """Typed collections of owned records, on SQLite or MongoDB, and the scheduler for those that fall due."""
 
 from graphnest.storage.codec import MAX_BODY_BYTES
-from graphnest.storage.collection import Collection, Index
+from graphnest.storage.collection import Collection, Index, sortable
 from graphnest.storage.driver import ANY, Expected, Revision, Stale
 from graphnest.storage.handle import Handle
 from graphnest.storage.module import StorageModule
@@ -27,4 +27,5 @@ __all__ = [
     "Stored",
     "SystemHandle",
     "Table",
+    "sortable",
 ]

@@ -54,6 +54,11 @@ class Collection(Generic[T]):
         return not self.shared if self.threaded is None else self.threaded
 
 
+def sortable(seconds: float) -> str:
+    """An epoch time as text that sorts as the times do, for an index's `order` or an id."""
+    return f"{seconds:018.6f}"
+
+
 def _check_name(kind: str, name: str) -> None:
     if not re.fullmatch(r"[A-Za-z][\w-]{0,47}", name, re.ASCII):
         raise StartupError(f"{name!r} cannot name a storage {kind}. Use up to 48 letters, digits, `_` and `-`.")

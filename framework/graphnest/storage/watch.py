@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple
 
 from cachetools import LRUCache
 
-from graphnest.context import Owner
+from graphnest.context import Owner, wait_at_most
 from graphnest.errors import Unavailable
 from graphnest.storage.collection import T
 from graphnest.storage.driver import Revision, Stale
@@ -86,9 +86,7 @@ class Watch(Generic[T]):
         next_poll = time.monotonic() + self._every
         while (seconds := min([next_poll - time.monotonic(), *(at - time.time() for at in self._alarms[:1])])) > 0:
             self._signal.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._signal.wait()
+            await wait_at_most(seconds, self._signal)
 
     async def _poll(self, now: float) -> None:
         """A poll that reaches its bound leaves the cursor to the next, so records that stay due starve no others."""

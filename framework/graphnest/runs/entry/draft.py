@@ -57,8 +57,7 @@ def draft(caller: Caller, request: RunRequest, assistant: Assistant, *, attached
         is_streamed=attached and bool(streamed),
         keyed=bool(request.idempotency_key or request.run_id),
     )
-    preferred = assistant.config.get("configurable", {}).get("graph_version") or ""
-    return Draft(request, run, _value(request), preferred, attached)
+    return Draft(request, run, _value(request), assistant.graph_version or "", attached)
 
 
 def _spec(request: RunRequest, assistant: Assistant) -> Spec:
@@ -68,7 +67,7 @@ def _spec(request: RunRequest, assistant: Assistant) -> Spec:
         context = {**assistant.context, **(context or {})}
     spec = Spec(
         assistant_id=assistant.id,
-        layers=[layer for layer in (saved.get("graph_settings"), request.settings) if layer],
+        layers=[layer for layer in (assistant.graph_settings, request.settings) if layer],
         configurable=own_keys({**saved, **request.configurable}) if saved or request.configurable else {},
         context=context,
         tags=request.tags or assistant.config.get("tags") or [],

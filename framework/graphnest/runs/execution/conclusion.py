@@ -66,7 +66,7 @@ class Conclusion:
         if isinstance(ended, Outcome) and turn:
             outcome = ended
             self._close_run("waiting" if turn.paused else "success", None)
-            changes = after_turn(progress.run, turn, outcome, self._parts.hooks.gate) | {"version": progress.version}
+            changes = after_turn(progress.run, turn, outcome, self._parts.hooks) | {"version": progress.version}
         else:
             failure = ended if isinstance(ended, Failure) else None
             status: Status = "interrupted" if not failure else "timeout" if failure.code == "timed_out" else "error"

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from graphnest.checkpoints import Head
 from graphnest.runs import conversation
 from graphnest.runs.execution.turn import Turn
-from graphnest.runs.hooks import Gate
+from graphnest.runs.hooks import Hooks
 from graphnest.runs.reply import Outcome
 from graphnest.runs.state.run import Run
-from graphnest.runs.state.thread import Effect, Pause, Pending, Thread
+from graphnest.runs.state.thread import Effect, Pause, Thread
 
 
 @dataclass(slots=True)
@@ -37,11 +37,10 @@ class Ending:
         )
 
 
-def after_turn(run: Run, turn: Turn, outcome: Outcome, gate: Gate | None) -> dict[str, Any]:
+def after_turn(run: Run, turn: Turn, outcome: Outcome, hooks: Hooks) -> dict[str, Any]:
     pause = mark = None
     if turn.paused:
-        pending = [Pending(each.id, gate.guard(each.value) if gate else "") for each in turn.interrupts]
-        pause = Pause(run.execution_id or run.id, run.spec, pending)
+        pause = Pause(run.execution_id or run.id, run.spec, hooks.pending(turn.interrupts))
     elif not conversation.has_open_calls(outcome.messages) and not (run.is_command or run.execution_id):
         mark = conversation.mark_of(turn.graph.messages(turn.values))
     shape_settings = run.spec.settings if turn.version.is_shaped else b""

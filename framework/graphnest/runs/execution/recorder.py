@@ -4,12 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 import msgspec
 import zstandard
 
-from graphnest.context import Channel, Event
+from graphnest.context import Channel, Event, wait_at_most
 from graphnest.errors import GraphnestError
 from graphnest.runs.settings import RunSettings
 from graphnest.runs.state.thread import Key
@@ -48,9 +47,7 @@ class EventLog:
             while (read := await reader.read())[1]:
                 for first, events in _batches(*read):
                     await self._put(key, run_id, (epoch, first), events)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_GATHER_SECONDS):
-                        await hurry.wait()
+                await wait_at_most(_GATHER_SECONDS, hurry)
 
     async def read(self, key: Key, run_id: str, start: Position) -> list[Batch]:
         """The next few batches that hold events from `start` on."""

@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
+from graphnest.context import wait_at_most
 from graphnest.errors import Unavailable
 from graphnest.runs.execution.ticket import Ticket
 from graphnest.runs.execution.worker import Worker
@@ -45,9 +45,7 @@ class Polling:
                 raise may_still_finish(ticket, error) from None
             run = thread.queued(ticket.run.id) if thread else None
             yield thread, run
-            with suppress(TimeoutError):
-                async with asyncio.timeout(delay):
-                    await look.outdated.wait()
+            await wait_at_most(delay, look.outdated)
             streaming = run is not None and run.status == "running" and run.streaming.stored
             delay = min(delay * 1.5, _STREAMING_SECONDS if streaming else _LAST_SECONDS)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from graphnest.checkpoints import Head
 from graphnest.context import Owner, to_json
 from graphnest.runs.state.run import CancelAction, Mark, Run, Spec
-from graphnest.storage import Collection, Index
+from graphnest.storage import Collection, Index, sortable
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 HIDDEN = "hidden"
@@ -103,10 +103,6 @@ class Thread(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 def metadata_term(name: str, value: Any) -> str:
     return f"metadata:{name}={to_json(value, sort_keys=True).decode()}"
-
-
-def sortable(seconds: float) -> str:
-    return f"{seconds:018.6f}"
 
 
 def _terms(thread: Thread) -> Iterator[str]:
