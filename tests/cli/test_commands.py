@@ -1,12 +1,14 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.commands import SERVICE
+from tests.support.commands import SERVICE, started
 from tests.support.ports import free_port
+from tests.support.waiting import wait_until
 
 
 def test_help_loads_nothing_heavy():
@@ -14,6 +16,25 @@ def test_help_loads_nothing_heavy():
 
     assert "serve" in done.stdout
     assert not [name for name in ("langgraph", "langchain", "fastapi") if name in done.stderr]
+
+
+def test_serving_a_module_with_api_keys_loads_nothing_that_only_other_uses_need(write, monkeypatch):
+    write("shop.py", SERVICE)
+    monkeypatch.setenv("GRAPHNEST_API_KEYS", "a-key")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+
+    with started("serve", "shop:ShopModule", "--port", 0) as server:
+        wait_until(lambda: "is ready" in server.log(), 90)
+        loaded = set(re.findall(r"^import time:.*\| +(\S+)$", server.log(), re.MULTILINE))
+
+    assert "graphnest.auth.api_keys" in loaded
+    assert not loaded & {
+        "jwt",
+        "cryptography",
+        "graphnest.cli.terminal",
+        "graphnest.app.projects",
+        "graphnest.app.importing",
+    }
 
 
 @pytest.mark.parametrize(

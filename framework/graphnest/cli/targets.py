@@ -31,11 +31,13 @@ class Target:
 
     def load(self) -> "Loaded":
         """Imports the service, with the working directory on the path."""
-        from graphnest.app.loading import Loaded, load_object
-        from graphnest.app.projects import project_module
-
         if self.graph:
+            from graphnest.app.projects import project_module
+
             return project_module(Path(self.spec), self.graph)
+
+        from graphnest.app.loading import Loaded, load_object
+
         if str(Path.cwd()) not in sys.path:
             sys.path.insert(0, str(Path.cwd()))
         return Loaded(load_object(self.spec))
@@ -43,7 +45,8 @@ class Target:
 
 def find_targets(given: Sequence[str], graph: str | None) -> list[Target]:
     """The services that were named, else all those of the project in the working directory."""
-    listed = {} if given and all(":" in each or each.endswith(".json") for each in given) else _listed()
+    spelled_out = bool(given) and all(":" in each or each.endswith(".json") for each in given)
+    listed = {} if spelled_out else _listed()
     if not given:
         given = list(listed) or ([str(LANGGRAPH_JSON)] if LANGGRAPH_JSON.is_file() else [])
     if not given:
