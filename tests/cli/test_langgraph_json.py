@@ -124,6 +124,16 @@ def test_what_cannot_be_honoured_stops_the_start(graphnest, project, keys, messa
     assert message in done.output
 
 
+def test_a_broken_line_of_the_env_file_stops_the_start(graphnest, project, write):
+    path = project()
+    write("app/.env", 'NAME=world\nKEY="unclosed\n')
+
+    done = graphnest("check", path)
+
+    assert done.status == 1
+    assert ".env`, line 2: expected NAME=value" in done.output
+
+
 def test_check_takes_a_langgraph_json(graphnest, project):
     done = graphnest("check", project(), "--graph", "agent")
 

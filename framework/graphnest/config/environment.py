@@ -23,7 +23,7 @@ class Environment:
 
     def __init__(self) -> None:
         self._process = _normalized(os.environ)
-        self._values = _normalized(_read_dotenv(Path(DOTENV))) | self._process
+        self._values = _normalized(read_dotenv(Path(DOTENV))) | self._process
 
     def get(self, name: str) -> str | None:
         return self._values.get(name.upper())
@@ -44,7 +44,8 @@ def _normalized(variables: Mapping[str, str | None]) -> dict[str, str]:
     return {name.upper(): values.get(name.upper(), value) for name, value in values.items()}
 
 
-def _read_dotenv(path: Path) -> Mapping[str, str | None]:
+def read_dotenv(path: Path) -> Mapping[str, str | None]:
+    """The file's variables, or none if there is no such file. A broken line raises `StartupError`."""
     if not path.is_file():  # A virtual environment is often called `.env` too.
         return {}
     text = read_text(path)

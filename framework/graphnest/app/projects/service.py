@@ -5,14 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
-
 from graphnest.app.loading import Loaded, load_object
 from graphnest.app.projects.embedding import MODEL_VARIABLE, catalog_overrides
 from graphnest.app.projects.factories import PerRunBuilder, ProjectBuilder, is_graph, parameters
 from graphnest.app.projects.file import ProjectFile, StoreTtl
 from graphnest.app.root import UniversalGraphModule
 from graphnest.config import Environment
+from graphnest.config.environment import read_dotenv
 from graphnest.di import module
 from graphnest.errors import StartupError
 
@@ -49,7 +48,7 @@ def _env(base: Path, env: str | dict[str, str]) -> dict[str, str]:
     if not (base / env).is_file():
         # Projects name a file that is not in git, and get their variables in another way once deployed.
         print(f"The `env` file `{base / env}` does not exist, so it sets no variables.", file=sys.stderr)
-    return {name: value for name, value in dotenv_values(base / env).items() if value is not None}
+    return {name: value for name, value in read_dotenv(base / env).items() if value is not None}
 
 
 def _settings(project: ProjectFile) -> dict[str, str | None]:
