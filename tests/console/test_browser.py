@@ -315,6 +315,18 @@ async def test_versions_services_and_modules_show_under_a_path_prefix(visitor, a
     await expect(page.get_by_role("row", name="ConsoleController")).to_contain_text("Assets")
 
 
+async def test_a_reply_that_breaks_off_is_explained_as_an_outage(console):
+    await console.page.evaluate(
+        """() => {
+          const broken = () => new ReadableStream({ pull: (stream) => stream.error(new TypeError("cut")) });
+          window.fetch = async () => new Response(broken());
+        }"""
+    )
+    await console.visit("Modules")
+
+    await expect(console.page.get_by_role("alert")).to_contain_text("The service cannot be reached.")
+
+
 async def test_no_nodes_overlap_in_a_graph_with_cycles_loops_and_long_edges(console):
     edges = [{"source": a, "target": b} for a, b in ["ab", "ac", "ad", "be", "ce", "ea", "ee", "af", "ef", "dc", "cd"]]
     nodes = [{"id": name, "width": 60 + 20 * at, "height": 38} for at, name in enumerate("abcdefg")]

@@ -47,6 +47,8 @@ async function refusal(response) {
 }
 
 async function body(response) {
-  const text = await response.text();
+  const text = await response.text().catch((error) => {
+    throw error.name === "AbortError" ? error : unreachable();
+  });
   return text ? parseExactly(text) : null;
 }
