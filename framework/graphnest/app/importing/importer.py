@@ -1,24 +1,20 @@
 """Imports threads one by one, each in a single commit."""
 
 import time
-from dataclasses import dataclass
 from typing import Any, Literal
 
-import msgspec
 from langgraph.types import StateSnapshot
 from msgspec.structs import replace
 
 from graphnest.app.importing.copying import Copier
+from graphnest.app.importing.placement import NotImported, Placement, Placer
 from graphnest.app.importing.source import StockStore
 from graphnest.app.importing.values import OWN_FORMAT, StockValues
-from graphnest.auth.identity import ID_RULE, is_id
 from graphnest.config import ServiceInfo
-from graphnest.context import Owner
 from graphnest.di import Injector
-from graphnest.errors import GraphnestError, StartupError, Unavailable
+from graphnest.errors import GraphnestError, Unavailable
 from graphnest.graphs import Assistants, Graph, Versions, config_of
 from graphnest.runs import Hooks, Key, Pending, RunSettings, Thread, Threads, new_id
-from graphnest.runs.entry.request import check_thread_id
 from graphnest.runs.erasure import Eraser
 from graphnest.runs.execution.turn import INTERRUPT
 from graphnest.runs.saving.access import Edit, LogAccess
@@ -31,32 +27,18 @@ MARK = "imported_checkpoint"
 """The thread's metadata key for the last checkpoint that was imported. It is empty until the import's commit."""
 
 
-class NotImported(GraphnestError):
-    """Why one thread was left out."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Whose the threads become. `user` is "" for the operator, and None if `user_key` or nothing names one."""
-
-    tenant: str = ""
-    user: str | None = None
-    user_key: str | None = None
-    version: str | None = None
-
-
 class Importer:
     """A thread is imported whole or not at all, so an import that was stopped can simply be run again."""
 
     def __init__(self, injector: Injector, source: StockStore, placement: Placement) -> None:
-        self._source, self._placement, self._values = source, placement, StockValues()
+        self._source, values = source, StockValues()
         self._store, self._threads = injector.get(ThreadStore), injector.get(Threads)
         self._access, self._eraser, self._hooks = injector.get(LogAccess), injector.get(Eraser), injector.get(Hooks)
         self._service, self._assistant = injector.get(ServiceInfo).name, injector.get(Assistants).default.id
         self._ttl = injector.get(RunSettings).thread_ttl_seconds
         injector.get(Versions).require_own_saver("Importing")
         self._version = injector.get(Versions).find(placement.version).label
-        self._copier = Copier(self._values)
+        self._placer, self._copier = Placer(self._service, placement, source, values), Copier(values)
 
     async def thread(self, stored_id: Any) -> Result:
         """Raises `NotImported` for a problem of this thread alone."""
@@ -73,7 +55,8 @@ class Importer:
         if not isinstance(stored_id, str) or (latest := await self._source.latest(stored_id)) is None:
             raise NotImported("Its id is not text, or it has no checkpoint of the root graph.")
         ours = latest["type"].startswith(OWN_FORMAT)
-        if (key := self._own_key(stored_id) if ours else await self._key(stored_id)) is None:
+        key = self._placer.own_key(stored_id) if ours else await self._placer.placed_key(stored_id)
+        if key is None:
             return "of other services"
         thread = await self._create(key)
         if mark := thread.metadata.get(MARK):
@@ -84,30 +67,6 @@ class Importer:
             raise NotImported("The service has a thread of this id that was not imported, which stays as it is.")
         await self._commit(stored_id, key)
         return "imported"
-
-    def _own_key(self, stored_id: str) -> Key | None:
-        """Under `GRAPHNEST_CHECKPOINTER=mongodb-saver`, the stored id names the service and the owner too."""
-        service, tenant, user, thread_id = msgspec.json.decode(stored_id, type=tuple[str, str, str, str])
-        return Key(Owner(tenant, user), thread_id) if service == self._service else None
-
-    async def _key(self, stored_id: str) -> Key:
-        tenant, user, user_key = self._placement.tenant, self._placement.user, self._placement.user_key
-        if user_key:
-            user = await self._user(stored_id, user_key)
-        if user is None:
-            raise StartupError("Say whose the threads become, with `--user ID`, `--user-key KEY` or `--operator`.")
-        return Key(Owner(tenant, user), check_thread_id(stored_id))
-
-    async def _user(self, stored_id: str, name: str) -> str:
-        users = [self._values.metadata(each) for each in await self._source.metadata_values(stored_id, name)]
-        if len(users) != 1:
-            raise NotImported(
-                f"Its checkpoints' metadata has {'several values' if users else 'no value'} for `{name}`."
-            )
-        user = str(users[0]) if type(users[0]) is int else users[0]
-        if not is_id(user):
-            raise NotImported(f"Its `{name}` is not {ID_RULE}.")
-        return str(user)
 
     async def _create(self, key: Key) -> Thread:
         now, metadata = time.time(), {"graph_id": self._service, "assistant_id": self._assistant, MARK: ""}
