@@ -11,7 +11,6 @@ import re
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import Path
@@ -20,8 +19,8 @@ from typing import NamedTuple
 import httpx
 
 from scripts.differential_calls import SCENARIOS
+from scripts.servers import serving
 from tests.support.ports import free_port
-from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = Path.home() / ".cache/graphnest/langgraph-dev"
@@ -43,10 +42,6 @@ class Server:
     def __init__(self, url):
         self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
         self.seen = {}
-
-    def is_up(self):
-        with suppress(httpx.TransportError):
-            return self.http.get("/ok").is_success
 
     def send(self, name, method, path, body=None, headers=None):
         response, shape, order, reply = self.http.request(method, path, json=body, headers=headers), {}, [], None
@@ -112,31 +107,17 @@ def install():
         subprocess.run([VENV / "bin/pip", "install", "--quiet", *PACKAGES], check=True)
 
 
-@contextmanager
-def running(command, port, folder):
-    """A server on loopback that gets none of the developer's variables, so no key can switch tracing on."""
-    variables = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(ROOT), **QUIET}
-    with (log := folder / f"{port}.log").open("w") as output:
-        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=output)
-    server = Server(f"http://127.0.0.1:{port}")
-    try:
-        wait_until(lambda: server.is_up() or process.poll() is not None, timeout=180, interval=0.3)
-        if process.poll() is not None:
-            sys.exit(log.read_text())
-        yield server
-    finally:
-        process.kill()
-        process.wait()
-
-
 def observe(command):
+    """The server gets none of the developer's variables, so no key can switch tracing on."""
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
         (folder / "graph.py").write_text((ROOT / "tests/langgraph_api/graph.py").read_text())
         (folder / "langgraph.json").write_text(
             json.dumps({"dependencies": ["."], "graphs": {"test": "./graph.py:graph"}})
         )
-        with running([str(part).format(port) for part in command], port, folder) as server:
+        variables = {"PATH": os.environ["PATH"], "HOME": name, "PYTHONPATH": str(ROOT), **QUIET}
+        with serving([str(part).format(port) for part in command], port, variables, folder, "/ok") as url:
+            server = Server(url)
             for scenario in SCENARIOS:
                 scenario(server)
             return server.seen

@@ -2,51 +2,25 @@
 
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
 
+from scripts.servers import serving
 from tests.support.mongo import ReplicaSet
 from tests.support.ports import free_port
-from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parent.parent
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BEFORE_RESTART = ["Hello! I ordered a green teapot from you.", "How do I clean it?"]
 AFTER_RESTART = ["What colour is the teapot that I ordered?"]
 SETTINGS = {"system_prompt": "You are a shop's support assistant.", "model_settings": {"max_tokens": 40}}
-START_SECONDS = 600
-
-
-@contextmanager
-def serving(command: Sequence[str], port: int, env: Mapping[str, str], directory: str) -> Iterator[str]:
-    """The URL of a server, once it answers. It is then killed with SIGKILL, as in a crash."""
-    url = f"http://127.0.0.1:{port}"
-    with (
-        TemporaryFile("w+") as log,
-        subprocess.Popen(command, env=env, cwd=directory, stdout=log, stderr=log) as server,
-    ):
-        try:
-            wait_until(lambda: server.poll() is not None or answers(f"{url}/health"), START_SECONDS, interval=0.3)
-            if server.returncode is not None:
-                log.seek(0)
-                sys.exit(f"`{' '.join(command)}` did not start:\n{log.read()[-4000:]}")
-            yield url
-        finally:
-            server.kill()
-
-
-def answers(url: str) -> bool:
-    with suppress(httpx.TransportError):
-        return httpx.get(url, trust_env=False).is_success
-    return False
 
 
 def events(url: str, message: str) -> Iterator[tuple[str, Any]]:
