@@ -47,6 +47,13 @@ class IdentityProvider:
         return web.json_response({"keys": [{"kty": "unheard-of"}, {"kty": "oct", "k": "c3Nz" * 11}, 7, *keys]})
 
 
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    """However slow the machine, no fetch times out, and no pause between fetches ends by itself."""
+    monkeypatch.setattr("graphnest.auth.jwks.FETCH_SECONDS", 600)
+    monkeypatch.setattr("graphnest.auth.jwks.PAUSE_SECONDS", 600)
+
+
 @pytest.fixture
 async def provider():
     provider = IdentityProvider()
@@ -72,7 +79,7 @@ async def test_unknown_key_ids_do_not_each_cause_a_fetch(door, provider):
     for bearer in [token(key_id=f"unknown-{number}") for number in range(20)]:
         with pytest.raises(Unauthenticated, match="identity provider's keys"):
             await identify(bearer)
-    assert provider.fetches <= 2
+    assert provider.fetches == 1
 
 
 @pytest.mark.parametrize(

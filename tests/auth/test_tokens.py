@@ -1,13 +1,13 @@
 """End users' tokens, signed with a shared secret."""
 
 import time
+from types import SimpleNamespace
 
 import jwt
 import pytest
 
 from graphnest.context.caller import OPERATOR, Caller
 from graphnest.errors import StartupError, Unauthenticated
-from tests.support.waiting import eventually
 
 SECRET = "s" * 64
 STRICT = {"jwt_secret": SECRET, "jwt_issuer": "login", "jwt_audience": ["support", "orders"]}
@@ -69,11 +69,13 @@ async def test_an_issuer_whose_clock_is_a_little_ahead_is_tolerated(door):
     assert await door(**STRICT)(token(iat=time.time() + 10, nbf=time.time() + 10)) == Caller("u1")
 
 
-async def test_a_remembered_token_still_expires(door):
-    identify, expiry = door(**STRICT), int(time.time()) + 3
-    bearer = token(exp=expiry)
+async def test_a_remembered_token_still_expires(door, monkeypatch):
+    expiry = int(time.time()) + 600
+    clock = SimpleNamespace(time=lambda: expiry - 1)
+    monkeypatch.setattr("graphnest.auth.tokens.time", clock)
+    identify, bearer = door(**STRICT), token(exp=expiry)
     assert await identify(bearer) is await identify(bearer)
-    await eventually(lambda: time.time() >= expiry)
+    clock.time = lambda: expiry
     with pytest.raises(Unauthenticated, match="expired"):
         await identify(bearer)
 

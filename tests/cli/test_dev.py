@@ -1,10 +1,12 @@
+import random
 import signal
 import socket
+from contextlib import suppress
 
 import psutil
 
+from graphnest.cli.child import HOST
 from tests.support.commands import SERVICE, answer, started
-from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
 GRAPH = """
@@ -19,11 +21,11 @@ graph = StateGraph(MessagesState).add_node(say).add_edge(START, "say").compile()
 
 
 def two_free_ports():
-    while True:
-        port = free_port()
-        with socket.socket() as neighbour:
-            if neighbour.connect_ex(("127.0.0.1", port + 1)):
-                return port
+    """The first of two in a row. They lie below the ports that the system gives to other tests and their clients."""
+    for port in random.sample(range(20_000, 32_000, 2), 100):
+        with suppress(OSError), socket.create_server((HOST, port)), socket.create_server((HOST, port + 1)):
+            return port
+    raise AssertionError("No two neighbouring ports are free.")
 
 
 def test_dev_serves_a_module_and_a_langgraph_json_survives_a_syntax_error_reloads_and_stops(write):

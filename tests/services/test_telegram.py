@@ -115,9 +115,12 @@ async def test_an_answer_outlives_an_outage_and_a_restart_and_the_token_is_never
     caplog.set_level(logging.DEBUG, logger="services")
     monkeypatch.setattr("services.support.telegram.bot.PAUSE_SECONDS", 1)
     nobody = {**env, "TELEGRAM_API_URL": f"http://127.0.0.1:{free_port()}"}
-    async with support_app(sqlite_url, ScriptedModel(["Hello."]), **nobody) as app:
-        await write(api, app, "Hi")
-        await eventually(lambda: "`sendMessage` failed" in caplog.text)
+    with monkeypatch.context() as first_process:
+        # It may stop in the middle of a try, and the next process has to wait that claim out.
+        first_process.setattr("services.support.telegram.courier.CLAIM_SECONDS", 1)
+        async with support_app(sqlite_url, ScriptedModel(["Hello."]), **nobody) as app:
+            await write(api, app, "Hi")
+            await eventually(lambda: "`sendMessage` failed" in caplog.text)
     async with support_app(sqlite_url, ScriptedModel([]), **env):
         await eventually(lambda: api.texts == ["Hello."])
     assert TOKEN not in caplog.text
