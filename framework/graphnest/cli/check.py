@@ -66,6 +66,11 @@ async def _examine(application: Application, probe: bool) -> list[Finding]:
 
 def _graphs(versions: Versions) -> Iterator[Finding]:
     for version in versions:
-        role = " (default)" if version.label == versions.default else " (retired)" * (version.label in versions.retired)
         nodes = ", ".join(name for name in version.graph.pregel.nodes if not name.startswith("__"))
-        yield Finding(f"graph {version.label}{role}", True, nodes)
+        yield Finding(f"graph {version.label}{_role(versions, version.label)}", True, nodes)
+
+
+def _role(versions: Versions, label: str) -> str:
+    if label == versions.default:
+        return " (default)"
+    return " (retired)" if label in versions.retired else ""

@@ -31,7 +31,7 @@ def _users_traceback(error: BaseException) -> str:
     first = next((at for at, frame in enumerate(report.stack) if _is_the_users(frame.filename)), None)
     if first is None and not isinstance(error, SyntaxError):
         return ""
-    del report.stack[:first]
+    del report.stack[:first]  # A syntax error may keep no frame, as it names its own file and line.
     return "".join(report.format())
 
 

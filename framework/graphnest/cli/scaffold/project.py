@@ -58,6 +58,7 @@ def _rendered(name: str) -> Iterator[tuple[Path, str]]:
     values = {"name": name, "package": "_".join(words), "Class": "".join(map(str.capitalize, words))}
 
     def fill(text: str) -> str:
+        # `__name__ ==` is Python's own, and no placeholder.
         return re.sub(r"__(name|package|Class)__(?! ==)", lambda match: values[match[1]], text)
 
     for source in sorted(_TEMPLATE.rglob("*.tmpl")):
