@@ -1,10 +1,14 @@
 import asyncio
 from urllib.parse import quote
 
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import interrupt
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.func import entrypoint
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Send, interrupt
 
 from graphnest import current_run
+from graphnest.checkpoints.sharing.interner import Resolver
 from graphnest.context import OPERATOR
 from graphnest.context.run import MAX_NOTE_CHARACTERS, MAX_TRACE_ITEMS
 from graphnest.runs import Conversations
@@ -64,6 +68,56 @@ async def test_parallel_nodes_share_a_step():
     graph = StateGraph(MessagesState).add_node("a", echo).add_node("b", echo).add_edge(START, "a").add_edge(START, "b")
     async with TestApp(service(graph)) as app:
         assert steps(await trace_of(app, await app.generate("hi"))) == [("a, b", "success")]
+
+
+def fan_out(count):
+    """`Send`s, a join that waits for a longer branch, and a deferred node."""
+    graph = StateGraph(MessagesState).add_node("last", echo, defer=True)
+    for name in ("split", "part", "short", "long", "longer", "join"):
+        graph.add_node(name, echo)
+    graph.add_conditional_edges("split", lambda state: [Send("part", state)] * count)
+    for source, target in [(START, "split"), ("short", "last"), ("part", "short"), ("part", "long")]:
+        graph.add_edge(source, target)
+    return graph.add_edge("long", "longer").add_edge(["short", "longer"], "join")
+
+
+@pytest.mark.parametrize(("saver", "count"), [("graphnest", 2), ("graphnest", 60), ("mongodb-saver", 2)])
+async def test_steps_name_the_nodes_that_langgraph_ran(mongo_url, saver, count):
+    async with TestApp(service(fan_out(count)), database_url=mongo_url, env={"GRAPHNEST_CHECKPOINTER": saver}) as app:
+        trace = await trace_of(app, await app.generate("hi"))
+        history = (await app.client.post(f"/threads/{trace['thread_id']}/history", json={})).json()
+    ran = [item["nodes"] for item in trace["timeline"]]
+    assert ran == [["split"], ["part"] * count, ["short", "long"], ["longer"], ["join"], ["last"]]
+    assert ran == [[task["name"] for task in state["tasks"]] for state in history[-2:0:-1]]
+
+
+async def test_a_functional_graph_is_one_step():
+    @entrypoint()
+    async def double(given):
+        return given["n"] * 2
+
+    async with TestApp(service(double)) as app:
+        reply = (await app.client.post("/generate", json={"input": {"n": 2}})).json()
+        assert steps(await trace_of(app, reply)) == [("double", "success")]
+
+
+@pytest.mark.parametrize("again", [lambda state: "talk", lambda state: Send("talk", state)])
+async def test_a_trace_decodes_no_state_and_keeps_the_last_steps(monkeypatch, again):
+    async def talk(state):
+        return {"messages": [AIMessage("word " * 100)]}
+
+    def decoded(*_):
+        raise AssertionError("A part of the state was decoded.")
+
+    graph = chain(talk).add_conditional_edges("talk", lambda state: END if state["messages"][20:] else again(state))
+    async with TestApp(service(graph)) as app:
+        reply = await app.generate("hi")
+        monkeypatch.setattr(Resolver, "_entry", decoded)
+        for most, first, truncated in [(20, 1, False), (19, 2, True)]:
+            monkeypatch.setattr("graphnest.telemetry.run_traces.MAX_STEPS", most)
+            trace = await trace_of(app, reply)
+            assert [item["step"] for item in trace["timeline"]] == list(range(first, 21))
+            assert trace["steps_truncated"] is truncated
 
 
 async def test_a_running_runs_trace_shows_what_is_committed():

@@ -1,11 +1,14 @@
 """Answers LangGraph's questions about one thread, loading no more of its log than they need."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence, Set
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite, writes_sort_key
+from langgraph.constants import TASKS
+from langgraph.types import Send
 
+from graphnest.checkpoints.codec.trees import LIST, OBJECT, unpack
 from graphnest.checkpoints.log.frames import Saved
 from graphnest.checkpoints.log.generation import Generation
 from graphnest.checkpoints.log.history import ROOT
@@ -52,6 +55,15 @@ class Reader:
                 seen.add((saved.ns, saved.id))
                 if not filter or _matches(self._serializer.loads(saved.metadata, "the metadata"), filter):
                     yield self._tuple(generation, saved, generation.resolver())
+
+    async def outlines(self, channels: Set[str]) -> AsyncGenerator[CheckpointTuple]:
+        """A checkpoint and its ancestors, with only these channels, `Send`s that have no argument, and no writes."""
+        checkpoint_id = self._given.get("checkpoint_id")
+        async for generation in self._generations():
+            while found := self._look(generation, checkpoint_id):
+                yield self._outline(*found, channels)
+                if not (checkpoint_id := found[1].parent_id):
+                    return
 
     async def delta_history(self, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
         """Each channel's nearest stored value among the ancestors, and the writes since. It decodes nothing else."""
@@ -125,6 +137,16 @@ class Reader:
             (task_id, channel, (resolver if holder is generation else holder.resolver()).decode(tree, channel))
             for task_id, channel, holder, tree in self._writes(saved)
         ]
+        return self._restored(saved, channels, writes)
+
+    def _outline(self, generation: Generation, saved: Saved, wanted: Set[str]) -> CheckpointTuple:
+        resolver = generation.resolver()
+        channels = {name: resolver.decode(tree, name) for name, tree in saved.channels.items() if name in wanted}
+        if TASKS in saved.channels:
+            channels[TASKS] = _bare_sends(generation, saved.channels[TASKS])
+        return self._restored(saved, channels, [])
+
+    def _restored(self, saved: Saved, channels: dict[str, Any], writes: list[PendingWrite]) -> CheckpointTuple:
         thread_id = self._log.thread_id
         return CheckpointTuple(
             config_of(thread_id, saved.ns, saved.id),
@@ -133,6 +155,14 @@ class Reader:
             config_of(thread_id, saved.ns, saved.parent_id) if saved.parent_id else None,
             writes,
         )
+
+
+def _bare_sends(generation: Generation, packed: bytes) -> list[Send]:
+    """An argument is often the whole state, so only each node's name is read. A long list is an entry."""
+    tag, *items = unpack(packed)
+    if tag != LIST:
+        items = [unpack(cell) for cell in generation.entries.read(tag)[1]]
+    return [Send(item[2]["node"], None) for item in items if item[0] == OBJECT]
 
 
 def _matches(metadata: dict[str, Any], filter: dict[str, Any]) -> bool:
