@@ -1,4 +1,4 @@
-"""The work that a stored click owes: writing its patch into the conversation, and starting its follow-up run."""
+"""The work that a panel owes: writing a click's patch into the conversation, starting its follow-up run, expiring."""
 
 import json
 import logging
@@ -55,7 +55,7 @@ class Chores:
             unapplied = (latest.unapplied and not applied) or latest.text != panel.text
             left = [each for each in latest.follow_ups if each in owed or each not in panel.follow_ups]
             check_at = _retry_at(latest) if unapplied or left else None
-            return replace(latest, unapplied=unapplied, follow_ups=left, check_at=check_at)
+            return replace(latest, unapplied=unapplied, follow_ups=left, check_at=check_at, tended_at=time.time())
 
         await self._panels.change(panel.key, panel.id, done)
 

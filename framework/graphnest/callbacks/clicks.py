@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import time
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -68,8 +69,7 @@ class Clicks:
         return state == "active"
 
     async def _is_running(self, click: Click | None) -> bool:
-        going = click is not None and click.state == "running" and click.deadline > time.time()
-        return going and click is not None and await self._replicas.is_alive(click.replica)
+        return click is not None and click.is_going and await self._replicas.is_alive(click.replica)
 
     async def _fire(self, caller: Caller, panel: Panel, button: Button, platform: str | None) -> ClickResult:
         run = await self._handling.prepare(caller, panel, button, self._seconds)
@@ -85,7 +85,7 @@ class Clicks:
             raise GraphnestError(f"{_UNKNOWN} The service's log has the cause.", code="outcome_unknown")
         return await self._with_tokens(panel, mine, handled.result)
 
-    async def _store(self, panel: Panel, conclude: "partial[Panel | None]") -> None:
+    async def _store(self, panel: Panel, conclude: Callable[[Panel], Panel | None]) -> None:
         """The handler has acted, so its result is worth waiting for the database."""
         for attempt in range(1, _STORE_ATTEMPTS + 1):
             try:

@@ -11,8 +11,8 @@ from graphnest.callbacks.settings import CallbackSettings
 from graphnest.callbacks.store import Panels
 from graphnest.di import module
 
-_SHARED = [Buttons, Clicks, Listing]
-_PRIVATE = [ButtonHook, CallbackSettings, Chores, Handlers, Handling, Panels]
+_SHARED = [Buttons, Clicks, Listing, Panels]
+_PRIVATE = [ButtonHook, CallbackSettings, Chores, Handlers, Handling]
 
 
 @module(providers=[*_SHARED, *_PRIVATE], exports=_SHARED, is_global=True)

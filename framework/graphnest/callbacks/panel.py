@@ -23,6 +23,11 @@ class Click(msgspec.Struct, frozen=True, omit_defaults=True):
     deadline: float
     result: bytes = b""
 
+    @property
+    def is_going(self) -> bool:
+        """Its handler has neither ended nor run out of time. Its replica may still have died."""
+        return self.state == "running" and self.deadline > time.time()
+
 
 class Button(msgspec.Struct, frozen=True, omit_defaults=True):
     """`params` is JSON, and `tokens` are hashes."""
@@ -65,6 +70,19 @@ class Panel(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     follow_ups: list[FollowUp] = []
     clicked_at: float = 0.0
     check_at: float | None = None
+    tended_at: float = 0.0
+    """When the chores last ran. An index sees no clock, so this is how it learns that buttons have expired."""
+
+    @property
+    def live_until(self) -> float | None:
+        """When the last button that may yet need its handler expires, if that is after `tended_at`."""
+        last = max((each.expires_at for each in self.buttons if not self._is_spent(each)), default=0.0)
+        return last if last > self.tended_at and not self.disabled else None
+
+    def _is_spent(self, button: Button) -> bool:
+        """A running click does not count: it may still fail, which arms its button and its group again."""
+        clicks = () if button.repeatable else (button.click, self.rival(button))
+        return any(click and click.state != "running" for click in clicks)
 
     def button(self, id: str) -> Button:
         return next(button for button in self.buttons if button.id == id)
@@ -79,14 +97,18 @@ class Panel(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return next((each.click for each in others if each.click), None)
 
     def state_of(self, button: Button) -> ButtonState:
-        click, now = button.click, time.time()
-        if click and click.state == "running" and click.deadline > now:
+        click = button.click
+        if click and click.is_going:
             return "running"
         if click and not button.repeatable:
             return "used" if click.state == "succeeded" else "unknown"
         if self.disabled or self.rival(button):
             return "disabled"
-        return "expired" if button.expires_at <= now else "active"
+        return "expired" if button.expires_at <= time.time() else "active"
+
+
+def _due(panel: Panel) -> float | None:
+    return min(filter(None, (panel.check_at, panel.live_until)), default=None)
 
 
 def _hashes(panel: Panel) -> Iterator[str]:
@@ -94,4 +116,5 @@ def _hashes(panel: Panel) -> Iterator[str]:
 
 
 BY_TOKEN = Index[Panel]("token", _hashes, owned=False, system=True)
-PANELS = Collection("buttons", Panel, (BY_TOKEN,), due=lambda panel: panel.check_at)
+LIVE = Index[Panel]("live", lambda panel: [panel.version] if panel.live_until else [], owned=False, system=True)
+PANELS = Collection("buttons", Panel, (BY_TOKEN, LIVE), due=_due)

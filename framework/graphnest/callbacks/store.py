@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from graphnest.callbacks.panel import BY_TOKEN, PANELS, Button, Panel
+from graphnest.callbacks.panel import BY_TOKEN, LIVE, PANELS, Button, Panel
 from graphnest.context import Owner
 from graphnest.errors import NotFound
 from graphnest.runs import Key
@@ -31,6 +31,10 @@ class Panels:
                 if stored.owner == owner:
                     return stored.value, next(button for button in stored.value.buttons if hashed in button.tokens)
         raise NotFound("There is no such button.")
+
+    async def count_live(self, version: str) -> int:
+        """How many replies of this version, of all owners, have a button that may yet be clicked."""
+        return await self.table.system.count(LIVE, version)
 
     async def change(self, key: Key, id: str, fn: Callable[[Panel], Panel | None]) -> Panel | None:
         """Apply `fn` to the latest state, atomically. An erased panel stays erased."""

@@ -1,10 +1,12 @@
 """`/versions`."""
 
+import asyncio
 from typing import Any
 
 from fastapi import Response
 from pydantic import BaseModel, Field
 
+from graphnest.callbacks.store import Panels
 from graphnest.config import ServiceInfo
 from graphnest.context import Caller
 from graphnest.di import controller, get
@@ -21,6 +23,7 @@ class VersionBody(BaseModel):
     settings_schema: dict[str, Any] | None = Field(description="For callers who may write settings or assistants.")
     threads: int | None = Field(None, description="For the operator: the threads on this version.")
     waiting: int | None = Field(None, description="For the operator: those that are paused, and so cannot move.")
+    buttons: int | None = Field(None, description="For the operator: its replies that have a button left to click.")
 
 
 class VersionsBody(BaseModel):
@@ -31,13 +34,16 @@ class VersionsBody(BaseModel):
 
 @controller()
 class VersionsController:
-    def __init__(self, census: Census, service: ServiceInfo) -> None:
-        self._census = census
+    def __init__(self, census: Census, panels: Panels, service: ServiceInfo) -> None:
+        self._census, self._panels = census, panels
         self._name = service.name
 
     @get("/versions", tags=["Operations"], response_model=VersionsBody)
     async def versions(self, caller: Caller) -> Response:
         """The service's versions, oldest first."""
         versions = await self._census.versions(caller)
+        if caller.is_operator:
+            counts = await asyncio.gather(*(self._panels.count_live(each["version"]) for each in versions))
+            versions = [each | {"buttons": count} for each, count in zip(versions, counts, strict=True)]
         default = next((each["version"] for each in versions if each["default"]), None)
         return Json({"name": self._name, "default": default, "versions": versions})
