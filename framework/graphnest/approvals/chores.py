@@ -75,9 +75,7 @@ class Chores(RunHook):
             status = await owners.status(record.requester, record.agent_id, record.foreign_id)
         if status == "pending":
             return record
-        return await self._store.change(
-            record, lambda latest: latest.closed(status, None, foreign_id="") if latest.status == "pending" else None
-        )
+        return await self._store.close(record, status, None, foreign_id="")
 
     async def _announce(self, record: Record) -> None:
         if record.announced == record.status:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
-from graphnest.approvals.record import APPROVALS, LISTED, Record, term
+from graphnest.approvals.record import APPROVALS, LISTED, Record, Status, term
 from graphnest.context import digest
 from graphnest.runs import Key
 from graphnest.storage import Storage
@@ -43,8 +44,12 @@ class ApprovalStore:
 
     async def abandon(self, record: Record, by: str | None) -> Record:
         """Withdraw the approval if it is pending, and resume nothing."""
+        return await self.close(record, "withdrawn", by, wake_id="")
+
+    async def close(self, record: Record, status: Status, by: str | None, **facts: Any) -> Record:
+        """Close the approval if it is still pending, and return it as it then stands."""
         return await self.change(
-            record, lambda latest: latest.closed("withdrawn", by, wake_id="") if latest.status == "pending" else None
+            record, lambda latest: latest.closed(status, by, **facts) if latest.status == "pending" else None
         )
 
     async def add(self, record: Record) -> Record:

@@ -28,6 +28,7 @@ class ApprovalPending(GraphInterrupt):
 
 
 def guard(value: Any) -> str:
+    """The id of the approval behind an interrupt with this value, or "" for an ordinary interrupt."""
     is_approval = isinstance(value, dict) and value.get("type") == "approval"
     return found if is_approval and isinstance(found := value.get("approval_id"), str) else ""
 

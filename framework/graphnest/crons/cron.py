@@ -1,12 +1,11 @@
 """The stored record of a cron, and when it next fires."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
-from cronsim import CronSim, CronSimError
 from msgspec.structs import replace
 
 from graphnest.context import Caller
@@ -23,6 +22,8 @@ class Schedule(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def after(self, moment: float) -> float | None:
         """The first tick after an epoch second, or None if there is none left."""
+        from cronsim import CronSim, CronSimError
+
         try:
             ticks = CronSim(self.expression, datetime.fromtimestamp(moment, self._zone()))
         except CronSimError as error:
@@ -30,7 +31,7 @@ class Schedule(msgspec.Struct, frozen=True, omit_defaults=True):
         tick = next((each.timestamp() for each in ticks if each.timestamp() > moment), None)
         return tick if tick and self.enabled and (self.end_time is None or tick <= self.end_time) else None
 
-    def _zone(self) -> Any:
+    def _zone(self) -> tzinfo:
         try:
             return ZoneInfo(self.timezone) if self.timezone else UTC
         except (ZoneInfoNotFoundError, ValueError, OSError):

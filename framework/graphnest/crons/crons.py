@@ -109,10 +109,8 @@ class Crons:
         """Return the id of the request's assistant."""
         check_request(caller, request)
         check_volume(request)
-        assistant, key = (
-            await self._assistants.get(caller, request.assistant_id),
-            Key(caller.owner, request.thread_id or ""),
-        )
+        assistant = await self._assistants.get(caller, request.assistant_id)
+        key = Key(caller.owner, request.thread_id or "")
         kept = (await self._threads.get(key)).version if request.thread_id else ""
         if request.settings or request.version:
             selector = request.version or kept or assistant.graph_version

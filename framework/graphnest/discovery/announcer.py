@@ -61,11 +61,13 @@ class Announcer(RunHook):
         await self._announce()
 
     async def on_stop(self) -> None:
+        """The entry is left expired, not deleted: `Directory.peers` must still know of this service."""
         await self._renewal.stop()
         if self._revision is not None:
             self._lease = 0
             with suppress(Unavailable, TimeoutError):
-                await asyncio.wait_for(self._announce(), _GOODBYE_SECONDS)
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    await self._announce()
 
     async def publish_key(self, public_key: bytes) -> None:
         self._public_key = public_key

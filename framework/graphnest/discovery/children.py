@@ -57,6 +57,7 @@ class Children(RunHook):
         hooks.on_effect(_ABANDONED, self._cancel_abandoned)
 
     async def call(self, run: RunContext, capability: Capability, call: Invocation) -> ToolResult:
+        """Call until the answer is final, pausing `run` for the child's approvals. An open child is cancelled later."""
         child = Child(call.spec.agent_id, child_thread(self._service, call.key), run.thread_id, run.execution_id)
         if run.durability is None:
             return await self._call_with_no_thread(run, child, capability, call)
@@ -72,7 +73,7 @@ class Children(RunHook):
         return answer.settle(run, child.service)
 
     def ending(self, key: Key, run: Run, context: RunContext) -> Iterable[tuple[str, bytes]]:
-        """An earlier attempt, or the run whose pause this one ended, may have left children too."""
+        """Owe a look for open children: this attempt's, or those of an earlier one or of the run that it resumes."""
         inherits = run.attempts > 1 or run.execution_id or run.cleared
         is_owed = context.locals.get(Children) or (inherits and self._directory.peers)
         return [(_ABANDONED, b"")] if is_owed else []

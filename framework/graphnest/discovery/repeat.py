@@ -10,7 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 class Repeat:
-    """A failed round is made up for by the next."""
+    """Does `chore` after each pause of `seconds`. A failed round is made up for by the next."""
 
     def __init__(self, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
         self._chore, self._seconds = chore, seconds
@@ -20,16 +20,18 @@ class Repeat:
         self._task = asyncio.create_task(self._forever())
 
     async def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        """Cancel the round that is under way. No other follows, even if a library in it swallows the cancellation."""
+        task, self._task = self._task, None
+        if task:
+            task.cancel()
+            await asyncio.wait([task])
 
     async def _forever(self) -> None:
-        while True:
+        while self._task:
             await asyncio.sleep(self._seconds)
             try:
                 await self._chore()
             except Unavailable:
                 continue  # `/ready` reports the database.
             except Exception:
-                logger.exception("A round of discovery failed.")
+                logger.exception("A round of `%s` failed.", self._chore.__qualname__)

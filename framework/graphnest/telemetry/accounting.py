@@ -4,11 +4,12 @@ import asyncio
 import logging
 import os
 import time
-from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 from graphnest.context import Owner
+from graphnest.discovery.repeat import Repeat
 from graphnest.errors import Unavailable
 from graphnest.runs import Hooks, Key, Run, RunHook
 from graphnest.storage import Scheduler, Storage, Stored
@@ -17,78 +18,76 @@ from graphnest.telemetry.settings import TelemetrySettings
 from graphnest.telemetry.sheets import ALL_MODELS, EVERYONE, SHEETS, Lines, Sheet, Tally, add_lines, day_of
 
 logger = logging.getLogger(__name__)
-Batch = dict[tuple[Owner, str], Lines]
 _WRITES_AT_ONCE = 100
 _REMEMBERED_BATCHES = 32
 _STOP_SECONDS = 3
 
 
+@dataclass(slots=True)
+class _Batch:
+    """`sheets` are by owner and day. `since` is when each owner's first run in them ended."""
+
+    id: str = field(default_factory=lambda: os.urandom(6).hex())
+    sheets: dict[tuple[Owner, str], Lines] = field(default_factory=dict)
+    since: dict[Owner, float] = field(default_factory=dict)
+
+
 class Accounting(RunHook):
+    """Runs join the growing batch, while the leaving one is stored under an id that makes a retry count once."""
+
     def __init__(
         self, hooks: Hooks, storage: Storage, scheduler: Scheduler, erasures: Erasures, settings: TelemetrySettings
     ) -> None:
         self._table, self._erasures, self._settings = storage.table(SHEETS), erasures, settings
-        self._growing: Batch = {}
-        self._leaving: Batch = {}
-        self._growing_since: dict[Owner, float] = {}
-        self._leaving_since: dict[Owner, float] = {}
-        self._batch_id = ""
+        self._growing, self._leaving = _Batch(), _Batch()
         self._flushing = asyncio.Lock()
+        self._flushes = Repeat(self.flush, settings.usage_flush_seconds)
         hooks.add(self)
         scheduler.watch(self._table, self._expire, every=3600)
 
     def ended(self, key: Key, run: Run) -> None:
         day, lines = day_of(run.ended_at), _lines(run)
-        self._growing_since.setdefault(key.owner, run.ended_at)
+        self._growing.since.setdefault(key.owner, run.ended_at)
         for owner in (key.owner, EVERYONE):
-            add_lines(self._growing.setdefault((owner, day), {}), lines)
+            add_lines(self._growing.sheets.setdefault((owner, day), {}), lines)
 
     async def flush(self) -> None:
         """Store all that is added up so far. What fails stays, and goes first the next time."""
         async with self._flushing:
             await self._send()
-            self._leaving, self._growing, self._batch_id = self._growing, {}, os.urandom(6).hex()
-            self._leaving_since, self._growing_since = self._growing_since, {}
+            self._leaving, self._growing = self._growing, _Batch()
             await self._send()
 
     def on_start(self) -> None:
-        self._timer = asyncio.create_task(self._flush_forever())
+        self._flushes.start()
 
     async def on_stop(self) -> None:
-        self._timer.cancel()
+        await self._flushes.stop()
         try:
-            await asyncio.wait_for(self.flush(), _STOP_SECONDS)
+            async with asyncio.timeout(_STOP_SECONDS):
+                await self.flush()
         except (Unavailable, TimeoutError):
             logger.warning("The usage of the last runs could not be stored.")
 
-    async def _flush_forever(self) -> None:
-        while True:
-            await asyncio.sleep(self._settings.usage_flush_seconds)
-            try:
-                with suppress(Unavailable):
-                    await self.flush()
-            except Exception:
-                logger.exception("Usage could not be stored, and will be tried again.")
-
     async def _send(self) -> None:
-        while some := list(islice(self._leaving, _WRITES_AT_ONCE)):
+        while some := list(islice(self._leaving.sheets, _WRITES_AT_ONCE)):
             for failure in filter(None, await asyncio.gather(*map(self._store, some), return_exceptions=True)):
                 raise failure
-        if self._leaving_since:
-            await self._erasures.repeat(self._leaving_since)
-            self._leaving_since = {}
+        if self._leaving.since:
+            await self._erasures.repeat(self._leaving.since)
+            self._leaving.since = {}
 
     async def _store(self, key: tuple[Owner, str]) -> None:
         owner, day = key
-        await self._table.of(owner).update(day, "", partial(self._added, day, self._leaving[key]))
-        del self._leaving[key]
+        await self._table.of(owner).update(day, "", partial(self._added, day, self._leaving.sheets[key]))
+        del self._leaving.sheets[key]
 
     def _added(self, day: str, lines: Lines, sheet: Sheet | None) -> Sheet | None:
         sheet = sheet or Sheet(day, time.time() + self._settings.usage_retention_days * 86400)
-        if self._batch_id in sheet.batches:
+        if self._leaving.id in sheet.batches:
             return None
         add_lines(sheet.lines, lines)
-        sheet.batches = [*sheet.batches, self._batch_id][-_REMEMBERED_BATCHES:]
+        sheet.batches = [*sheet.batches, self._leaving.id][-_REMEMBERED_BATCHES:]
         return sheet
 
     async def _expire(self, stored: Stored[Sheet]) -> None:

@@ -1,7 +1,8 @@
 """Prometheus metrics of one application. No label takes a caller's text, so the number of series is bounded."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
@@ -36,7 +37,6 @@ class Metrics(RunHook):
         self.registry = CollectorRegistry()
         self._threads = threads.table.system
         self._models, self._tools = _Names(), _Names()
-        self._routes: dict[tuple[str, str, int], Histogram] = {}
         self._requests = self._histogram("http_request_duration", "HTTP requests.", "method", "route", "status")
         self._runs = self._counter("runs", "Runs that ended or paused.", "version", "status")
         self._durations = self._histogram("run_duration", "From a run's first start to its end.", "version")
@@ -51,29 +51,26 @@ class Metrics(RunHook):
         hooks.add(self)
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
-        labels = (method if method in _METHODS else "other", route, status)
-        if (series := self._routes.get(labels)) is None:
-            series = self._routes[labels] = self._requests.labels(*labels)
-        series.observe(seconds)
+        self._requests(method if method in _METHODS else "other", route, status).observe(seconds)
 
     def ending(self, key: Key, run: Run, context: RunContext) -> Iterable[tuple[str, bytes]]:
         """A commit may be prepared twice, so the attempt remembers how much of its timeline is counted."""
         for item in context.timeline[context.locals.get(Metrics, 0) :]:
             if item["kind"] == "tool":
-                self._tool_calls.labels(self._tools(str(item.get("name"))), item.get("status")).inc()
+                self._tool_calls(self._tools(str(item.get("name"))), item.get("status")).inc()
         context.locals[Metrics] = len(context.timeline)
         return ()
 
     def ended(self, key: Key, run: Run) -> None:
-        self._runs.labels(run.version, run.status).inc()
-        self._durations.labels(run.version).observe(max(0, run.ended_at - run.started_at))
-        self._waits.labels(run.version).observe(max(0, run.started_at - (run.not_before or run.created_at)))
+        self._runs(run.version, run.status).inc()
+        self._durations(run.version).observe(max(0, run.ended_at - run.started_at))
+        self._waits(run.version).observe(max(0, run.started_at - (run.not_before or run.created_at)))
         for model_id, spent in run.usage.own().items() if run.usage else ():
             model = self._models(model_id)
-            self._calls.labels(model).inc(spent.calls)
-            self._tokens.labels(model, "input").inc(max(0, spent.input_tokens))
-            self._tokens.labels(model, "output").inc(max(0, spent.output_tokens))
-            self._cost.labels(model).inc(max(0, spent.cost or 0))
+            self._calls(model).inc(spent.calls)
+            self._tokens(model, "input").inc(max(0, spent.input_tokens))
+            self._tokens(model, "output").inc(max(0, spent.output_tokens))
+            self._cost(model).inc(max(0, spent.cost or 0))
 
     async def exposition(self) -> bytes:
         """Prometheus's text format. It is also given while the database is away, with the queue unknown."""
@@ -83,11 +80,13 @@ class Metrics(RunHook):
             self._queued.set(math.nan)
         return generate_latest(self.registry)
 
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return Counter(f"graphnest_{name}", text, labels, registry=self.registry)
+    def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
+        """Gives the series for some labels' values. It is cached, as the library checks them anew at each call."""
+        return cache(Counter(f"graphnest_{name}", text, labels, registry=self.registry).labels)
 
     def _gauge(self, name: str, text: str) -> Gauge:
         return Gauge(f"graphnest_{name}", text, registry=self.registry)
 
-    def _histogram(self, name: str, text: str, *labels: str) -> Histogram:
-        return Histogram(f"graphnest_{name}_seconds", text, labels, registry=self.registry, buckets=_SECONDS)
+    def _histogram(self, name: str, text: str, *labels: str) -> Callable[..., Histogram]:
+        histogram = Histogram(f"graphnest_{name}_seconds", text, labels, registry=self.registry, buckets=_SECONDS)
+        return cache(histogram.labels)
