@@ -50,7 +50,7 @@ def chosen(only: Sequence[str], tiny: bool) -> Iterator[Group]:
 @contextmanager
 def upstream() -> Iterator[str]:
     port = free_port()
-    command = [sys.executable, "-m", "benchmarks.wide.upstream", str(port)]
+    command = [sys.executable, "-m", "benchmarks.upstream", str(port)]
     with TemporaryDirectory(prefix="graphnest-bench-") as folder, Process(command, Path(folder), {}, port, "/ready"):
         yield f"http://127.0.0.1:{port}"
 

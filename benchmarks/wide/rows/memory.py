@@ -8,11 +8,11 @@ import httpx
 import orjson
 from msgspec.structs import replace
 
+from benchmarks.upstream.embeddings import vector
 from benchmarks.wide.databases import in_bulk
 from benchmarks.wide.services import receipts
 from benchmarks.wide.stage import LINEAR, LOOK_UP, Group, Row, Stage
 from benchmarks.wide.timing import Probe, Stopwatch, expect, untimed
-from benchmarks.wide.upstream import vector
 from graphnest import Caller
 from graphnest.memory.records import Tables, entry_id
 from graphnest.memory.scopes import Subject, place_of

@@ -1,28 +1,11 @@
-"""`python -m benchmarks.wide.upstream PORT`: the scripted model in both vendors' APIs, and a fake embedder."""
+"""The scripted model, in Anthropic's API."""
 
-import asyncio
-import sys
-from array import array
-from hashlib import shake_128
 from typing import Any
 
 import orjson
-import uvloop
 
 from benchmarks.upstream import script
-from benchmarks.upstream.connection import Connection, Route
-from benchmarks.upstream.model import complete
-
-DIMENSIONS = 128
-
-
-def vector(text: str) -> list[int]:
-    """Different texts point in unrelated directions, so each is nearest to itself."""
-    return array("b", shake_128(text.encode()).digest(DIMENSIONS)).tolist()
-
-
-def embed(request: dict[str, Any], connection: Connection) -> None:
-    connection.send({"data": [{"embedding": vector(text)} for text in request["input"]]})
+from benchmarks.upstream.connection import Connection
 
 
 def stream_message(request: dict[str, Any], connection: Connection) -> None:
@@ -45,17 +28,3 @@ def stream_message(request: dict[str, Any], connection: Connection) -> None:
 
 def _event(kind: str, **fields: object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), orjson.dumps({"type": kind, **fields}))
-
-
-async def serve(port: int) -> None:
-    routes: dict[bytes, Route] = {
-        b"/v1/chat/completions": complete,
-        b"/v1/messages": stream_message,
-        b"/v1/embeddings": embed,
-    }
-    server = await asyncio.get_running_loop().create_server(lambda: Connection(routes), "127.0.0.1", port)
-    await server.serve_forever()
-
-
-if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1])))
