@@ -11,11 +11,17 @@ _SCRIPT_HASH = "sha384-fUpRgC19yPykTqzdrUbdAg8NTiu16NEKf9U12J+IJWCg8/1mEI8f2+PEI
 _STYLE_HASH = "sha384-z/AtSaOHGn5MJ5auAHXUypohywlIWLBZo1jeGmhdpVIbCnFhxAH92cwdV41oyINc"
 _DOCS = f"""<!doctype html>
 <meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
 <title>API</title>
 <link rel="stylesheet" href="{_SWAGGER}/swagger-ui.css" integrity="{_STYLE_HASH}" crossorigin="anonymous">
 <div id="api">This page shows <a href="openapi.json">openapi.json</a> with Swagger UI, which it loads from a CDN.</div>
 <script src="{_SWAGGER}/swagger-ui-bundle.js" integrity="{_SCRIPT_HASH}" crossorigin="anonymous"></script>
-<script>SwaggerUIBundle({{url: "openapi.json", dom_id: "#api", deepLinking: true}})</script>
+<script type="module">
+// Calls go to where this page came from, which behind a proxy may be under a path.
+const servers = [{{url: new URL(".", location).href}}];
+const spec = {{...await (await fetch("openapi.json")).json(), servers}};
+SwaggerUIBundle({{spec, dom_id: "#api", deepLinking: true}});
+</script>
 """
 
 
