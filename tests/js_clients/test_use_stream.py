@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import urlencode
@@ -11,14 +10,15 @@ import pytest
 import pytest_asyncio
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from tests.console.browser import chromium
 from tests.js_clients.callers import callers
 from tests.js_clients.service import chat_service
+from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(300)]
 HERE = Path(__file__).parent
-PATIENCE = 30_000
 # What Agent Chat UI passes to the hook, and with each message.
 CHAT_UI = {"fetchStateHistory": True}, {"streamMode": ["values"], "streamSubgraphs": True, "streamResumable": True}
 
@@ -33,11 +33,11 @@ class Chat:
         await self.page.get_by_role("button", name=button).nth(nth).click()
 
     async def shows(self, *messages, status="idle"):
-        await expect(self.page.locator(".message")).to_have_text(list(messages), timeout=PATIENCE)
-        await expect(self.page.locator("#status")).to_contain_text(status, timeout=PATIENCE)
+        await expect(self.page.locator(".message")).to_have_text(list(messages))
+        await expect(self.page.locator("#status")).to_contain_text(status)
 
     async def asks(self, question):
-        await expect(self.page.locator("#question")).to_have_text(question, timeout=PATIENCE)
+        await expect(self.page.locator("#question")).to_have_text(question)
 
 
 @asynccontextmanager
@@ -60,11 +60,8 @@ async def site():
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def stage():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), "chromium")
-    async with site() as origin, chat_service(GRAPHNEST_CORS_ORIGINS=origin) as live, async_playwright() as driver:
-        browser = await driver.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+    async with site() as origin, chat_service(GRAPHNEST_CORS_ORIGINS=origin) as live, chromium() as browser:
         yield origin, live, await browser.new_page()
-        await browser.close()
 
 
 @pytest.fixture
@@ -124,7 +121,7 @@ async def test_agent_chat_ui_retries_an_answer_and_lists_the_thread(open_chat, l
     await chat.press("Send", "hi")
     await chat.shows("hi", "You said hi")
     await chat.press("Retry")
-    await expect(chat.page.get_by_role("button", name="Other branch")).to_be_visible(timeout=PATIENCE)
+    await expect(chat.page.get_by_role("button", name="Other branch")).to_be_visible()
     await chat.shows("hi", "You said hi")
     # It checks its address with `/info`, and finds threads by the name or the id that it was given.
     assert await chat.page.evaluate("([url, headers]) => fetch(url, {headers}).then((r) => r.ok)", [
@@ -164,7 +161,7 @@ async def test_stop_ends_the_model_call_and_keeps_the_text_so_far(open_chat, liv
     await chat.shows("slow", "one two", status="busy")
     gate = live.script.gate
     await chat.press("Stop")
-    assert await asyncio.to_thread(gate.abandoned.wait, 30)
+    await eventually(gate.abandoned.is_set)
     await chat.press("Send", "hi")
     await chat.shows("slow", "one two", "hi", "You said hi")
 

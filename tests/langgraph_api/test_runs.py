@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import datetime, timedelta
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -99,6 +100,8 @@ async def test_a_delayed_run_starts_no_earlier_than_asked(client):
     run = await client.runs.create("t", "test", input=say("later"), after_seconds=0.3, **NEW)
     await client.runs.create("t", "test", input=say("never"), after_seconds=600)
     assert texts(await client.runs.join("t", run["run_id"])) == ["later", "echo later"]
+    ended = datetime.fromisoformat((await client.runs.get("t", run["run_id"]))["updated_at"])
+    assert ended - datetime.fromisoformat(run["created_at"]) >= timedelta(seconds=0.3)
     await client.runs.cancel_many(thread_id="t", status="pending")
     assert await client.runs.list("t", status="pending") == []
 
