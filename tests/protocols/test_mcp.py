@@ -128,6 +128,7 @@ async def test_bad_requests_are_refused_as_the_protocol_says(shop):
     envelope = {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}
     routed = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "status"}
     assert await refusal(content="{") == await refusal(content="[" * 100_000) == (400, -32700)
+    assert await refusal(content='{"jsonrpc": "2.0", "id": NaN}') == (400, -32700)
     assert await refusal(json=[rpc("ping")]) == await refusal(json={**rpc("ping"), "id": True}) == (400, -32600)
     assert await refusal(json=rpc("resources/list")) == (200, -32601)
     assert await refusal(json=rpc("tools/call", name="status", arguments=[])) == (200, -32602)

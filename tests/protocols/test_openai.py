@@ -138,6 +138,14 @@ async def test_what_cannot_be_honoured_is_refused_by_name_and_nothing_runs(app, 
     assert model_server.requests == []
 
 
+@pytest.mark.parametrize("value", ["NaN", "Infinity", "{"])
+async def test_a_body_that_is_not_json_is_refused_as_on_any_other_route(app, model_server, value):
+    body = json.dumps({"model": "support", "messages": HI, "metadata": {"score": "?"}}).replace('"?"', value)
+    reply = await app.client.post("/v1/chat/completions", content=body, headers={"Content-Type": "application/json"})
+    assert (reply.status_code, model_server.requests) == (400, [])
+    assert "not JSON" in reply.json()["error"]["message"]
+
+
 async def test_images_reach_the_model(app, connect, model_server):
     content = [
         {"type": "text", "text": "What?"},

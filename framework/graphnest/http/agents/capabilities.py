@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import Query, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from graphnest.config import ServiceInfo
 from graphnest.context import Caller
@@ -11,10 +11,11 @@ from graphnest.di import controller, get
 from graphnest.discovery import Capability, Directory, Service
 from graphnest.discovery.capability import Kind, has_any
 from graphnest.discovery.offers import Offers
-from graphnest.http.responses import Body, Json
+from graphnest.http.langgraph.lazy import LazyBody, LazyModel
+from graphnest.http.responses import Json
 
 
-class Filters(Body):
+class Filters(LazyBody):
     agent_id: list[str] = Field([], description="Only these services.", max_length=100)
     tag: list[str] = Field([], description="Only what has one of these tags.", max_length=100)
     kind: list[Kind] = Field([], max_length=3)
@@ -28,7 +29,7 @@ class Filters(Body):
         return is_wanted and has_any(self.tag, capability.tags) and self.name in capability.tool_name(service)
 
 
-class CapabilityBody(BaseModel):
+class CapabilityBody(LazyModel):
     agent_id: str = Field(description="The service that offers it.", examples=["orders"])
     name: str = Field(description="Its name at that service's `/mcp`.", examples=["refund"])
     tool_name: str = Field(description="Its name in other services' runs.", examples=["orders__refund"])
@@ -40,12 +41,12 @@ class CapabilityBody(BaseModel):
     output_schema: dict[str, Any] | None = None
 
 
-class ServiceBody(BaseModel):
+class ServiceBody(LazyModel):
     agent_id: str = Field(examples=["orders"])
     replicas: int = Field(description="The live replicas that take calls from other services.")
 
 
-class CapabilitiesBody(BaseModel):
+class CapabilitiesBody(LazyModel):
     services: list[ServiceBody]
     capabilities: list[CapabilityBody]
     total: int = Field(description="How many pass the filters, on all pages.")

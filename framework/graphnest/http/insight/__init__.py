@@ -1,1 +1,1 @@
-"""Insight."""
+"""What a service has done and is made of: metrics, usage, traces and modules."""

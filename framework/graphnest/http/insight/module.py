@@ -1,8 +1,7 @@
-"""Read-only routes for operators and the console."""
-
 from graphnest.di import module
 from graphnest.http.insight.controller import InsightController
 
 
 @module(controllers=[InsightController])
-class InsightApiModule: ...
+class InsightApiModule:
+    """Read-only routes for operators and the console."""

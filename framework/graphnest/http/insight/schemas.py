@@ -3,13 +3,14 @@
 from datetime import date
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from graphnest.http.langgraph.lazy import LazyModel
 from graphnest.runs.state.run import Status
 from graphnest.telemetry.usage_reports import Grouping
 
 
-class Spent(BaseModel):
+class Spent(LazyModel):
     runs: int = Field(examples=[42])
     errors: int = Field(description="The runs that failed or timed out.")
     calls: int = Field(description="Model calls.")
@@ -29,7 +30,7 @@ class Group(Spent):
     user_id: str | None = None
 
 
-class UsageBody(BaseModel):
+class UsageBody(LazyModel):
     group_by: Grouping
     since: date
     until: date
@@ -37,7 +38,7 @@ class UsageBody(BaseModel):
     groups: list[Group]
 
 
-class TimelineItem(BaseModel):
+class TimelineItem(LazyModel):
     model_config = ConfigDict(extra="allow")
 
     kind: str = Field(examples=["step", "note", "model", "tool", "child"])
@@ -45,7 +46,7 @@ class TimelineItem(BaseModel):
     node: str
 
 
-class TraceBody(BaseModel):
+class TraceBody(LazyModel):
     run_id: str
     thread_id: str
     execution_id: str

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, RootModel
+from pydantic import Field, RootModel
 
+from graphnest.http.langgraph.lazy import LazyModel
 from graphnest.runs.state.run import Strategy
 from graphnest.runs.state.thread import ThreadStatus
 
@@ -31,7 +32,7 @@ CronField = Literal[
 ]  # fmt: skip
 
 
-class Assistant(BaseModel):
+class Assistant(LazyModel):
     assistant_id: str
     graph_id: str = Field(examples=["support"])
     name: str
@@ -44,12 +45,12 @@ class Assistant(BaseModel):
     updated_at: datetime
 
 
-class Drawing(BaseModel):
+class Drawing(LazyModel):
     nodes: list[Object] = Field(examples=[[{"id": "__start__"}, {"id": "generate"}]])
     edges: list[Object] = Field(examples=[[{"source": "__start__", "target": "generate"}]])
 
 
-class GraphSchemas(BaseModel):
+class GraphSchemas(LazyModel):
     graph_id: str = Field(examples=["support"])
     input_schema: Object | None = Field(examples=[{"type": "object", "properties": {"messages": {"type": "array"}}}])
     output_schema: Object | None
@@ -58,18 +59,18 @@ class GraphSchemas(BaseModel):
     context_schema: Object | None
 
 
-class Interrupt(BaseModel):
+class Interrupt(LazyModel):
     id: str
     value: Any = Field(examples=["Which account?"])
     response_schema: Object | None = Field(None, description="What the answer must fit, if the node says so.")
 
 
-class ThreadOwner(BaseModel):
+class ThreadOwner(LazyModel):
     tenant_id: str
     user_id: str = Field(description="Empty for the operator.")
 
 
-class Thread(BaseModel):
+class Thread(LazyModel):
     thread_id: str = Field(examples=["chat-1"])
     owner: ThreadOwner
     version: str | None = Field(description="The graph's version, once the thread has one.", examples=["1.0.0"])
@@ -84,13 +85,13 @@ class Thread(BaseModel):
     state_updated_at: datetime
 
 
-class Checkpoint(BaseModel):
+class Checkpoint(LazyModel):
     thread_id: str
     checkpoint_ns: str
     checkpoint_id: CheckpointId | None = None
 
 
-class Task(BaseModel):
+class Task(LazyModel):
     id: str
     name: str
     path: list[Any]
@@ -101,7 +102,7 @@ class Task(BaseModel):
     result: Any
 
 
-class ThreadState(BaseModel):
+class ThreadState(LazyModel):
     values: Any = Field(examples=[{"messages": [{"type": "human", "content": "Hello"}]}])
     next: list[str]
     tasks: list[Task]
@@ -114,23 +115,23 @@ class ThreadState(BaseModel):
     parent_checkpoint_id: str | None
 
 
-class Edited(BaseModel):
+class Edited(LazyModel):
     checkpoint: Checkpoint
     configurable: Checkpoint
     checkpoint_id: CheckpointId
 
 
-class Pruned(BaseModel):
+class Pruned(LazyModel):
     pruned_count: Count
 
 
-class Output(RootModel[Any]):
+class Output(RootModel[Any], LazyModel):
     root: Any = Field(
         examples=[{"messages": [{"type": "human", "content": "Hello"}, {"type": "ai", "content": "Hi!"}]}]
     )
 
 
-class Run(BaseModel):
+class Run(LazyModel):
     run_id: RunId
     thread_id: str
     assistant_id: str
@@ -143,7 +144,7 @@ class Run(BaseModel):
     updated_at: datetime
 
 
-class Cron(BaseModel):
+class Cron(LazyModel):
     cron_id: str
     assistant_id: str
     thread_id: str | None
@@ -160,12 +161,12 @@ class Cron(BaseModel):
     updated_at: datetime
 
 
-class Info(BaseModel):
+class Info(LazyModel):
     version: str = Field(description="graphnest's version.")
     langgraph_py_version: str
     flags: dict[str, bool] = Field(examples=[{"assistants": True, "crons": True}])
     host: dict[str, str]
 
 
-class Ok(BaseModel):
+class Ok(LazyModel):
     ok: bool = Field(examples=[True])

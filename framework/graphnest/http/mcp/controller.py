@@ -13,11 +13,11 @@ from graphnest.context import Caller
 from graphnest.di import controller, post
 from graphnest.discovery.hops import PREFIX, Hop, Hops
 from graphnest.discovery.transport import CALL
-from graphnest.errors import GraphnestError, Invalid
-from graphnest.http.mcp.messages import INVALID_REQUEST, PARSE_ERROR, SERVER_ERROR, RpcError, RpcRequest, parse
+from graphnest.errors import GraphnestError
+from graphnest.http.langgraph.lazy import DocumentedBody
+from graphnest.http.mcp.messages import INVALID_REQUEST, SERVER_ERROR, RpcError, RpcRequest, parse
 from graphnest.http.mcp.methods import McpMethods
 from graphnest.http.mounting import CALLER, SECURITY, credentials_of
-from graphnest.http.request import json_bytes
 from graphnest.http.responses import Json, as_error, error_body, error_headers
 from graphnest.http.sse import disconnected
 
@@ -30,10 +30,7 @@ _DOCUMENT: dict[str, Any] = {
         200: {"description": "The JSON-RPC response.", "content": {"application/json": {"example": _EXAMPLE}}},
         202: {"description": "A notification was taken."},
     },
-    "openapi_extra": {
-        "security": SECURITY,
-        "requestBody": {"required": True, "content": {"application/json": {"schema": RpcRequest.model_json_schema()}}},
-    },
+    "openapi_extra": DocumentedBody(RpcRequest, security=SECURITY),
 }
 
 
@@ -50,7 +47,7 @@ class McpController:
         message = None
         try:
             caller, hop = await self._identify(request)
-            message = await _message(request)
+            message = await parse(request)
             if message.id is None or message.method is None:
                 return Response(status_code=202)
             message.check_headers(request.headers)
@@ -69,16 +66,6 @@ class McpController:
         hop = await self._hops.verify(token) if token.startswith(PREFIX) else None
         caller = request.scope[CALLER] = hop.caller if hop else await self._gatekeeper.identify(credentials)
         return caller, hop
-
-
-async def _message(request: Request) -> RpcRequest:
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise RpcError(INVALID_REQUEST, "Send the body as `Content-Type: application/json`.", 415)
-    try:
-        body = await json_bytes(request)
-    except Invalid as error:
-        raise RpcError(PARSE_ERROR, error.message) from None
-    return parse(body)
 
 
 @contextmanager

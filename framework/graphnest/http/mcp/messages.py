@@ -1,12 +1,13 @@
 """JSON-RPC requests, and the protocol version that each one speaks."""
 
-import json
 from collections.abc import Mapping
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, StrictInt, StrictStr, ValidationError
+from fastapi import Request
+from pydantic import ConfigDict, StrictInt, StrictStr, ValidationError
 
-from graphnest.errors import GraphnestError
+from graphnest.errors import GraphnestError, Invalid
+from graphnest.http.langgraph.lazy import LazyModel
 
 HANDSHAKE_VERSIONS = ("2025-03-26", "2025-06-18", "2025-11-25")
 """They begin with `initialize`. A stateless server need not remember that they did."""
@@ -26,7 +27,7 @@ class RpcError(GraphnestError):
         self.number, self.status = number, status
 
 
-class RpcRequest(BaseModel):
+class RpcRequest(LazyModel):
     """One with no `id` is a notification, and one with no `method` a response. Neither gets an answer."""
 
     model_config = ConfigDict(
@@ -71,14 +72,14 @@ class RpcRequest(BaseModel):
             raise RpcError(UNSUPPORTED_VERSION, message, supported=supported, requested=version[:80])
 
 
-def parse(body: bytes) -> RpcRequest:
+async def parse(request: Request) -> RpcRequest:
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise RpcError(INVALID_REQUEST, "Send the body as `Content-Type: application/json`.", 415)
     try:
-        return RpcRequest.model_validate(json.loads(body, parse_constant=_no_constant))
+        return RpcRequest.model_validate(await request.json())
+    except Invalid as error:
+        raise RpcError(PARSE_ERROR, error.message) from None
     except ValidationError:
         raise RpcError(INVALID_REQUEST, "The body must be one JSON-RPC 2.0 message; batches are not taken.") from None
-    except (ValueError, RecursionError):
+    except ValueError:
         raise RpcError(PARSE_ERROR, "The body is not JSON.") from None
-
-
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(name)

@@ -3,22 +3,23 @@
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, HumanMessage
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from graphnest.context import Event, to_json
+from graphnest.http.langgraph.lazy import LazyModel
 from graphnest.runs import Reply, Run
 
 _GAP = "\n\n"
 _FACTS = ("status", "run_id", "thread_id", "output", "approvals", "interrupts", "buttons", "attachments")
 
 
-class ChoiceBody(BaseModel):
+class ChoiceBody(LazyModel):
     index: int
     message: dict[str, Any] = Field(examples=[{"role": "assistant", "content": "Hello! How can I help?"}])
     finish_reason: Literal["stop", "length", "content_filter"]
 
 
-class CompletionBody(BaseModel):
+class CompletionBody(LazyModel):
     id: str
     object: Literal["chat.completion"]
     created: int

@@ -6,20 +6,17 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import Header, Request, Response
-from langchain_core.utils.json_schema import dereference_refs
 from msgspec.structs import replace
 
 from graphnest.auth import Gatekeeper
 from graphnest.context import Caller
 from graphnest.di import controller, post
-from graphnest.errors import Invalid
 from graphnest.graphs import Assistants, Versions
 from graphnest.http.following import IdempotencyKey, cancel_if_going, wait_or_cancel
 from graphnest.http.openai.completion import Completion, CompletionBody, data
 from graphnest.http.openai.errors import guarded, openai_error, route
 from graphnest.http.openai.models import assistant_of
 from graphnest.http.openai.request import CompletionRequest, parse
-from graphnest.http.request import json_bytes
 from graphnest.http.responses import Json, as_error
 from graphnest.http.settings import HttpSettings
 from graphnest.http.sse import EventStream
@@ -31,12 +28,9 @@ ThreadId = Annotated[str | None, Header(description="Keep the conversation on th
 _CHUNKS = (
     'data: {"object":"chat.completion.chunk","choices":[{"index":0,"delta":{"content":"Hi"}}]}\n\ndata: [DONE]\n\n'
 )
-_SCHEMA = {
-    name: part for name, part in dereference_refs(CompletionRequest.model_json_schema()).items() if name != "$defs"
-}
 _ROUTE = route(
     {200: {"description": "The completion, or its chunks.", "content": {"text/event-stream": {"example": _CHUNKS}}}},
-    requestBody={"required": True, "content": {"application/json": {"schema": _SCHEMA}}},
+    CompletionRequest,
 )
 
 
@@ -63,9 +57,7 @@ class CompletionsController:
         return await guarded(self._gatekeeper, request, partial(self._complete, request, x_thread_id, idempotency_key))
 
     async def _complete(self, request: Request, thread_id: str | None, key: str | None, caller: Caller) -> Response:
-        if "json" not in request.headers.get("content-type", "").partition(";")[0]:
-            raise Invalid("Send the body as `Content-Type: application/json`.")
-        body, runs = parse(await json_bytes(request)), self._runs
+        body, runs = await parse(request), self._runs
         await assistant_of(self._assistants, self._versions, caller, body.model)
         asked = body.run(caller, thread_id)
         asked.idempotency_key = key

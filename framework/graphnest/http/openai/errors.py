@@ -9,20 +9,21 @@ from pydantic import BaseModel, Field
 from graphnest.auth import Gatekeeper
 from graphnest.context import Caller
 from graphnest.errors import GraphnestError
+from graphnest.http.langgraph.lazy import DocumentedBody, LazyModel
 from graphnest.http.mounting import CALLER, SECURITY, credentials_of
 from graphnest.http.responses import Json, as_error, error_body, error_headers
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-class OpenAiError(BaseModel):
+class OpenAiError(LazyModel):
     message: str = Field(examples=["The parameter `seed` is not supported."])
     type: str = Field(examples=["invalid_request_error"])
     param: str | None = Field(examples=["seed"])
     code: str = Field(examples=["unsupported_parameter"])
 
 
-class OpenAiErrorBody(BaseModel):
+class OpenAiErrorBody(LazyModel):
     """It also has the `detail` and `code` of any other route's error."""
 
     error: OpenAiError
@@ -30,13 +31,13 @@ class OpenAiErrorBody(BaseModel):
     code: str
 
 
-def route(responses: dict[int, Any] | None = None, **extra: Any) -> dict[str, Any]:
-    """The options of a route that goes through `guarded`."""
+def route(responses: dict[int, Any] | None = None, body: type[BaseModel] | None = None) -> dict[str, Any]:
+    """The options of a route that goes through `guarded`, and parses its `body` itself."""
     errors = {
         "4XX": {"model": OpenAiErrorBody, "description": "The request was refused."},
         "5XX": {"model": OpenAiErrorBody, "description": "The run, a model or the database failed."},
     }
-    document = {"security": SECURITY, **extra}
+    document = DocumentedBody(body, security=SECURITY) if body else {"security": SECURITY}
     return {"public": True, "tags": ["OpenAI"], "responses": {**errors, **(responses or {})}, "openapi_extra": document}
 
 

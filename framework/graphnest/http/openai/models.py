@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from fastapi import Request, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from graphnest.auth import Gatekeeper
 from graphnest.context import Caller, Owner
@@ -11,6 +11,7 @@ from graphnest.di import controller, get
 from graphnest.errors import NotFound
 from graphnest.graphs import Assistant, Assistants, Versions
 from graphnest.graphs.assistants import ASSISTANTS
+from graphnest.http.langgraph.lazy import LazyModel
 from graphnest.http.openai.errors import guarded, route
 from graphnest.http.responses import Json
 from graphnest.storage import Storage
@@ -18,7 +19,7 @@ from graphnest.storage import Storage
 MAX_LISTED = 1000
 
 
-class ModelBody(BaseModel):
+class ModelBody(LazyModel):
     id: str = Field(description="The service's name, or an assistant's id.", examples=["support"])
     name: str = Field(examples=["support"])
     object: Literal["model"]
@@ -26,7 +27,7 @@ class ModelBody(BaseModel):
     owned_by: str = Field(description="The service.", examples=["support"])
 
 
-class ModelsBody(BaseModel):
+class ModelsBody(LazyModel):
     object: Literal["list"]
     data: list[ModelBody]
 

@@ -1,15 +1,16 @@
 """The body of `/v1/chat/completions`, and the run that it asks for."""
 
-import json
 from typing import Any, Literal
 
+from fastapi import Request
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from graphnest.context import Caller
 from graphnest.context.caller import SETTINGS_WRITE, STATE_WRITE
 from graphnest.errors import Forbidden, Invalid
-from graphnest.http.responses import Body, Many
+from graphnest.http.langgraph.lazy import LazyBody
+from graphnest.http.responses import Many
 from graphnest.runs import RunRequest
 from graphnest.runs.volume import MAX_MESSAGES
 
@@ -30,7 +31,7 @@ _QUOTES = {
 }
 
 
-class _Part(Body):
+class _Part(LazyBody):
     @model_validator(mode="before")
     @classmethod
     def _without_idle_fields(cls, given: Any) -> Any:
@@ -93,7 +94,7 @@ class CompletionRequest(_Part):
     model: str = Field(min_length=1, max_length=256, description="The service's name, or an assistant's id.")
     messages: Many[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
     stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
+    stream_options: StreamOptions = Field(default_factory=StreamOptions)
     temperature: float | None = Field(None, description="The setting `model_settings.temperature`.")
     max_completion_tokens: int | None = Field(None, description="The setting `model_settings.max_tokens`.")
     max_tokens: int | None = Field(None, description="The older name of `max_completion_tokens`.")
@@ -124,12 +125,14 @@ class CompletionRequest(_Part):
         return {"model_settings": {name: value for name, value in values.items() if value is not None}}
 
 
-def parse(body: bytes) -> CompletionRequest:
+async def parse(request: Request) -> CompletionRequest:
+    if "json" not in request.headers.get("content-type", "").partition(";")[0].lower():
+        raise Invalid("Send the body as `Content-Type: application/json`.")
     try:
-        return CompletionRequest.model_validate(json.loads(body))
+        return CompletionRequest.model_validate(await request.json())
     except ValidationError as error:
         raise _refusal(max(error.errors(include_url=False, include_input=False), key=_depth)) from None
-    except (ValueError, RecursionError):
+    except ValueError:
         raise Invalid("The body is not JSON.") from None
 
 

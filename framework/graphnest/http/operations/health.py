@@ -3,23 +3,24 @@
 from typing import Literal
 
 from fastapi import Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from graphnest.di import Injector, controller, get
+from graphnest.http.langgraph.lazy import LazyModel
 from graphnest.http.responses import Json
 
 
-class Check(BaseModel):
+class Check(LazyModel):
     ok: bool
     detail: str | None
     critical: bool
 
 
-class Liveness(BaseModel):
+class Liveness(LazyModel):
     status: Literal["ok"] = Field(default="ok", examples=["ok"])
 
 
-class Readiness(BaseModel):
+class Readiness(LazyModel):
     status: Literal["ok", "degraded", "unavailable"]
     checks: dict[str, Check] = Field(examples=[{"database": {"ok": True, "detail": "Reachable.", "critical": True}}])
 

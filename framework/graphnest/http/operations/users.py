@@ -1,14 +1,15 @@
 """Erasure of a user."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from graphnest.context import Caller, Owner
 from graphnest.di import controller, delete
+from graphnest.http.langgraph.lazy import LazyModel
 from graphnest.runs import Threads
 from graphnest.telemetry.erasures import Erasures
 
 
-class Erased(BaseModel):
+class Erased(LazyModel):
     threads: int = Field(examples=[3])
 
 

@@ -9,7 +9,8 @@ from graphnest.approvals import Approval, Decisions, Filter, Inbox, Page, Questi
 from graphnest.context import Caller
 from graphnest.di import controller, get, post
 from graphnest.errors import Invalid
-from graphnest.http.responses import Body, Json, Many
+from graphnest.http.langgraph.lazy import LazyBody, LazyModel
+from graphnest.http.responses import Json, Many
 from graphnest.webhooks import Webhooks
 
 _EXAMPLE = {"id": "a1", "status": "pending", "payload": {"amount": 5}, "approvers": ["finance"], "thread_id": "chat-1"}
@@ -21,7 +22,7 @@ _ONE: dict[str, Any] = {
 }
 
 
-class InboxQuery(Body):
+class InboxQuery(LazyBody):
     status: Status | None = None
     thread_id: str | None = None
     execution_id: str | None = None
@@ -32,7 +33,7 @@ class InboxQuery(Body):
     cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
 
 
-class QuestionBody(Body):
+class QuestionBody(LazyBody):
     execution_id: str | None = Field(None, max_length=256, description="A name to find the approval by.")
     payload: Any = Field(None, examples=[{"amount": 5}])
     approvers: Many[str] = Field([], description="The roles that may decide.")
@@ -42,7 +43,7 @@ class QuestionBody(Body):
     webhook: str | None = None
 
 
-class RelayedVerdict(Verdict):
+class RelayedVerdict(Verdict, LazyModel):
     id: str | None = None
     approval_request_id: str | None = None
     decided_by: str = Field(default="webhook", max_length=256)

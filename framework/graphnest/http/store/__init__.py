@@ -1,1 +1,1 @@
-"""Store."""
+"""`/store`: LangGraph's store API."""

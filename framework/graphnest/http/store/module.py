@@ -1,8 +1,7 @@
-"""The `/store` routes."""
-
 from graphnest.di import module
 from graphnest.http.store.controller import StoreController
 
 
 @module(controllers=[StoreController])
-class StoreApiModule: ...
+class StoreApiModule:
+    """`/store`."""

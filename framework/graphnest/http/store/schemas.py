@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
-from graphnest.http.responses import Body, Many
+from graphnest.http.langgraph.lazy import LazyBody, LazyModel
+from graphnest.http.responses import Many
 
 MAX_PAGE = 1000
 
@@ -25,7 +26,7 @@ def _check_root(namespace: tuple[str, ...]) -> tuple[str, ...]:
 Labels = Annotated[tuple[Annotated[str, AfterValidator(_check_label)], ...], Field(fail_fast=True)]
 
 
-class ItemKey(Body):
+class ItemKey(LazyBody):
     namespace: Annotated[Labels, AfterValidator(_check_root)] = Field(examples=[["notes"]])
     key: str = Field(examples=["drink"])
 
@@ -36,7 +37,7 @@ class PutBody(ItemKey):
     ttl: float | None = Field(None, gt=0, description="Minutes since its last read or write that the item lives.")
 
 
-class SearchBody(Body):
+class SearchBody(LazyBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"namespace_prefix": ["notes"], "query": "tea"}]})
 
     namespace_prefix: Labels | None = None
@@ -47,7 +48,7 @@ class SearchBody(Body):
     refresh_ttl: bool | None = None
 
 
-class NamespacesBody(Body):
+class NamespacesBody(LazyBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"prefix": ["notes"], "max_depth": 2}]})
 
     prefix: Labels | None = None
@@ -57,7 +58,7 @@ class NamespacesBody(Body):
     offset: int = Field(0, ge=0)
 
 
-class StoreItem(BaseModel):
+class StoreItem(LazyModel):
     namespace: list[str] = Field(examples=[["notes"]])
     key: str = Field(examples=["drink"])
     value: dict[str, Any] = Field(examples=[{"text": "Takes tea without sugar."}])
@@ -69,9 +70,9 @@ class FoundItem(StoreItem):
     score: float | None
 
 
-class FoundItems(BaseModel):
+class FoundItems(LazyModel):
     items: list[FoundItem]
 
 
-class Namespaces(BaseModel):
+class Namespaces(LazyModel):
     namespaces: list[list[str]] = Field(examples=[[["notes"]]])

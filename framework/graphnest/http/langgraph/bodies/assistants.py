@@ -17,7 +17,7 @@ class AssistantPatch(ApiBody):
     graph_id: str | None = Field(None, description="The service's name.")
     name: str = Field("Untitled", max_length=1000)
     description: str | None = None
-    config: AssistantConfig = AssistantConfig()
+    config: AssistantConfig = Field(default_factory=AssistantConfig)
     context: dict[str, Any] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
 

@@ -9,9 +9,10 @@ from graphnest.crons import Schedule
 from graphnest.errors import Invalid
 from graphnest.http.langgraph.bodies.common import ApiBody, Filter, Several, Sorted, example
 from graphnest.http.langgraph.bodies.runs import HELLO, Breakpoints, RunConfig, RunOptions
+from graphnest.http.langgraph.lazy import LazyBody
 from graphnest.http.langgraph.shapes import CronField
 from graphnest.http.langgraph.streaming.modes import StreamMode
-from graphnest.http.responses import Body, Many
+from graphnest.http.responses import Many
 from graphnest.runs import RunRequest
 
 
@@ -39,7 +40,7 @@ class CronBody(RunOptions):
         return self.model_dump(exclude_unset=True)
 
 
-class CronPatch(Body):
+class CronPatch(LazyBody):
     """`metadata` is merged by key, any other field is replaced, and `null` clears one."""
 
     model_config = example(enabled=False)

@@ -122,7 +122,7 @@ class StateEdit(ApiBody):
 
     values: Any = None
     as_node: str | None = None
-    checkpoint: CheckpointRef = CheckpointRef()
+    checkpoint: CheckpointRef = Field(default_factory=CheckpointRef)
     checkpoint_id: str | None = None
 
 
@@ -142,4 +142,4 @@ class HistoryBody(HistoryQuery):
     model_config = example(limit=10)
 
     metadata: Filter = Field(default_factory=dict)
-    checkpoint: CheckpointRef = CheckpointRef()
+    checkpoint: CheckpointRef = Field(default_factory=CheckpointRef)
