@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from graphnest.context import Caller
 from graphnest.runs import Key, new_id
-from graphnest.storage import Collection, Index
+from graphnest.storage import Collection, Index, sortable
 
 Status = Literal["pending", "approved", "rejected", "request_changes", "expired", "withdrawn"]
 HEAD_START_SECONDS = 2.0
@@ -143,7 +143,7 @@ def term(*parts: str) -> str:
 
 
 def position(record: Record) -> str:
-    return f"{record.created_at:018.6f}-{record.id}"
+    return f"{sortable(record.created_at)}-{record.id}"
 
 
 def _audiences(record: Record) -> Iterator[tuple[str, ...]]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from graphnest.context import Caller
 from graphnest.errors import Invalid
 from graphnest.runs import RunRequest, new_id
-from graphnest.storage import Collection, Index
+from graphnest.storage import Collection, Index, sortable
 
 
 class Schedule(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -72,5 +72,5 @@ class Cron(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return request
 
 
-BY_CREATION = Index[Cron]("created", lambda cron: ["", cron.id], lambda cron: f"{cron.created_at:018.6f}")
+BY_CREATION = Index[Cron]("created", lambda cron: ["", cron.id], lambda cron: sortable(cron.created_at))
 CRONS = Collection("crons", Cron, (BY_CREATION,), due=lambda cron: cron.next_at)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from graphnest.context import Owner, digest
-from graphnest.storage import ANY, Collection, Scheduler, Storage, Stored
+from graphnest.storage import ANY, Collection, Scheduler, Storage, Stored, sortable
 from graphnest.telemetry.sheets import BY_DAY, EVERYONE, SHEETS
 
 _PARTITION, _PAGE = "erasures", 1000
@@ -34,12 +34,12 @@ class Erasures:
     async def add(self, owner: Owner) -> None:
         """Erase the usage of a user whose runs have stopped, on every replica."""
         erasure = Erasure(digest(owner), time.time())
-        await self._marks.put(_PARTITION, f"{_position(erasure.at)}-{erasure.owner}", erasure, revision=ANY)
+        await self._marks.put(_PARTITION, f"{sortable(erasure.at)}-{erasure.owner}", erasure, revision=ANY)
         await self._delete_sheets(owner)
 
     async def repeat(self, stored: Mapping[Owner, float]) -> None:
         """Erase again those who were erased after the earliest run whose sums were just `stored`."""
-        start, erased_at = _position(min(stored.values())), dict[str, float]()
+        start, erased_at = sortable(min(stored.values())), dict[str, float]()
         while page := await self._marks.range(_PARTITION, start=start, limit=_PAGE):
             erased_at |= {each.value.owner: each.value.at for each in page}
             start = page[-1].id + "+"
@@ -55,7 +55,3 @@ class Erasures:
 
     async def _expire(self, stored: Stored[Erasure]) -> None:
         await self._marks.delete(stored.partition, stored.id)
-
-
-def _position(seconds: float) -> str:
-    return f"{seconds:018.6f}"
