@@ -7,7 +7,7 @@ import sys
 SCRIPT = """
 import asyncio, json, warnings
 from pydantic.warnings import UnsupportedFieldAttributeWarning
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.lazy import LazyModel
 from graphnest.testing import TestApp
 from tests.support.graphs import chain, echo, service
 

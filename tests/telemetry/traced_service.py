@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from graphnest import AbstractGraphBuilder, McpRuntimeClient, ModelInitializer, tool
-from graphnest.runs import Hooks
+from graphnest.runs import Hooks, RunHook
 from graphnest.telemetry.export import TraceExport
 from graphnest.telemetry.spans import RunSpans
 from graphnest.testing import TestApp
@@ -62,7 +62,7 @@ def say(app, word):
 async def main(dotenv):
     async with new_app() as app:
         await app.generate("hello")
-        assert app.get(RunSpans) not in app.get(Hooks).all
+        assert app.get(RunSpans) not in app.get(Hooks).overriding(RunHook.around)
         assert not app.get(TraceExport).is_tracing
 
     Path(".env").write_text(dotenv)

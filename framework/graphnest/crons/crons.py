@@ -12,7 +12,7 @@ from graphnest.crons.cron import BY_CREATION, CRONS, Cron, Schedule
 from graphnest.errors import Conflict, Invalid, NotFound, TooLarge
 from graphnest.graphs import Assistants
 from graphnest.graphs.paging import Page, contains, walk
-from graphnest.runs import Hooks, Key, RunRequest, Threads, new_id
+from graphnest.runs import Hooks, Key, RunHook, RunRequest, Threads, new_id
 from graphnest.runs.entry.draft import draft
 from graphnest.runs.entry.rights import check_request
 from graphnest.runs.volume import check_volume
@@ -116,7 +116,7 @@ class Crons:
             selector = request.version or kept or assistant.graph_version
             self._assistants.check_settings(selector, [assistant.graph_settings, request.settings or {}])
         run = draft(caller, request, assistant, attached=False).run
-        for hook in self._hooks.all:
+        for hook in self._hooks.overriding(RunHook.submitting):
             await hook.submitting(key, run)
         return assistant.id
 

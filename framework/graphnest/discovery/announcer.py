@@ -13,11 +13,10 @@ from graphnest.context import Owner, digest
 from graphnest.discovery.offers import Offers
 from graphnest.discovery.own import OwnOffers
 from graphnest.discovery.records import CATALOGS, PARTITION, PRESENCES, Catalog, Presence
-from graphnest.discovery.repeat import Repeat
 from graphnest.discovery.settings import DiscoverySettings
 from graphnest.errors import Unavailable
 from graphnest.runs import Hooks, RunHook, RunSettings, new_id
-from graphnest.storage import ANY, Revision, Stale, Storage
+from graphnest.storage import ANY, Repeat, Revision, Stale, Storage
 
 logger = logging.getLogger(__name__)
 _GOODBYE_SECONDS = 1

@@ -123,7 +123,7 @@ class Children(RunHook):
         if (thread := await self._threads.get(key)) is None:
             return set()
         paused = {thread.pause.execution_id} if thread.pause else set()
-        return paused | {run.execution_id or run.id for run in thread.queue}
+        return paused | {run.execution for run in thread.queue}
 
 
 def _closed(child: Child) -> Child:

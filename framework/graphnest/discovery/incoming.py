@@ -141,7 +141,7 @@ class Incoming:
 
 
 def _execution(run: Run) -> str:
-    return run.execution_id or run.id
+    return run.execution
 
 
 def _ids(outcome: Outcome) -> dict[str, Any]:

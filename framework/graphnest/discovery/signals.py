@@ -12,11 +12,10 @@ import msgspec
 from graphnest.config import ServiceInfo
 from graphnest.context import Owner, digest
 from graphnest.discovery.directory import Directory
-from graphnest.discovery.repeat import Repeat
 from graphnest.discovery.settings import DiscoverySettings
 from graphnest.errors import Unavailable
 from graphnest.runs import Hooks, Key, RunHook, new_id
-from graphnest.storage import ANY, Collection, Storage, Stored
+from graphnest.storage import ANY, Collection, Repeat, Storage, Stored
 
 logger = logging.getLogger(__name__)
 Kind = Literal["cancel", "erase", "decided"]

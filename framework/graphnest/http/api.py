@@ -11,6 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from graphnest.auth import AuthSettings
 from graphnest.http.deferred import DeferredRoute
+from graphnest.http.examples import naming
 from graphnest.http.insight.measuring import Measuring
 from graphnest.http.parameters import describe_parameters
 from graphnest.http.responses import handle_errors
@@ -38,7 +39,7 @@ class Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
             routes = [each.route if isinstance(each, DeferredRoute) else each for each in self.routes]
-            self.openapi_schema = get_openapi(title=self.title, version=self.version, routes=routes)
+            self.openapi_schema = naming(self.title, get_openapi(title=self.title, version=self.version, routes=routes))
             self.openapi_schema.setdefault("components", {})["securitySchemes"] = _SCHEMES
             # Only the framework's own routes: in a user's, the same name may mean something else.
             for own in (each.route for each in self.routes if isinstance(each, DeferredRoute) and each.is_ours):

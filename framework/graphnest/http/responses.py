@@ -8,12 +8,13 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 from starlette.exceptions import HTTPException
 
 from graphnest.checkpoints import Unstorable
 from graphnest.context import to_json
 from graphnest.errors import GraphnestError, Invalid
+from graphnest.http.lazy import LazyModel
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -38,13 +39,13 @@ Many = Annotated[list[T], Field(fail_fast=True)]
 """A list that may be long. Its check ends at the first bad item, as a report on each could take gigabytes."""
 
 
-class Body(BaseModel):
+class Body(LazyModel):
     """A request's body. A field that the service does not act on is refused by name."""
 
     model_config = ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
 
 
-class ErrorBody(BaseModel):
+class ErrorBody(LazyModel):
     model_config = ConfigDict(extra="allow")
 
     detail: str = Field(description="One sentence that names the cause.", examples=["There is no thread `t1`."])

@@ -14,6 +14,7 @@ from graphnest.di import Inject
 from graphnest.errors import Unavailable
 from graphnest.runs.execution.parts import Parts
 from graphnest.runs.execution.worker import Worker
+from graphnest.runs.hooks import RunHook
 from graphnest.runs.saving.foreign import LOST_PROMISES, ForeignSaver
 from graphnest.runs.saving.source import RunCheckpointer, ThreadSource
 from graphnest.runs.state.replicas import Replicas
@@ -61,7 +62,7 @@ class Engine:
         """Take runs from now on. `address` is where the process listens, if the framework's own server does."""
         await self._replicas.join([version.label for version in self._parts.versions], self._check_claims)
         self._worker.joined = True
-        for hook in self._parts.hooks.all:
+        for hook in self._parts.hooks.overriding(RunHook.serving):
             await hook.serving(address)
 
     async def drain(self) -> None:
@@ -77,7 +78,9 @@ class Engine:
         worker, half = self._worker, self._parts.settings.drain_seconds / 2
         if worker.joined:
             await self._replicas.announce_drain()
-            await asyncio.gather(*(hook.draining() for hook in self._parts.hooks.all), return_exceptions=True)
+            await asyncio.gather(
+                *(hook.draining() for hook in self._parts.hooks.overriding(RunHook.draining)), return_exceptions=True
+            )
         await self._wait(half, waiters=True)
         for attempt in worker.attempts.values():
             attempt.drain()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from graphnest.checkpoints import Logs
 from graphnest.context import Owner
 from graphnest.errors import NotFound, Unavailable
-from graphnest.runs.hooks import Hooks
+from graphnest.runs.hooks import Hooks, RunHook
 from graphnest.runs.state.store import ThreadStore, existing
 from graphnest.runs.state.thread import HIDDEN, THREADS, Key, Thread
 from graphnest.storage import Storage
@@ -57,7 +57,7 @@ class Eraser:
     async def finish(self, key: Key, grave: Thread) -> None:
         """Erase a thread whose tombstone this process wrote, unless another may have taken over by now."""
         self._logs.forget(*key)
-        for hook in self._hooks.all:
+        for hook in self._hooks.overriding(RunHook.erasing):
             await hook.erasing(key)
         if time.time() > grave.check_at - _STOP_SECONDS:
             # The id may already belong to a new thread, whose pages this would erase.

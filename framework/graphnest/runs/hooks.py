@@ -1,7 +1,8 @@
 """Where other features join the run path."""
 
+import inspect
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
@@ -71,13 +72,19 @@ class NoSecrets:
 
 class Hooks:
     def __init__(self, threads: ThreadStore) -> None:
-        self.all: list[RunHook] = []
         self.gate: Gate | None = None
         self._threads = threads
+        self._by_method: dict[object, list[RunHook]] = {}
         self._handlers: dict[str, Callable[[Key, bytes], Awaitable[None]]] = {}
 
     def add(self, hook: RunHook) -> None:
-        self.all.append(hook)
+        for name, method in inspect.getmembers(RunHook, inspect.isfunction):
+            if getattr(type(hook), name) is not method:
+                self._by_method.setdefault(method, []).append(hook)
+
+    def overriding(self, method: Callable[..., object]) -> Sequence[RunHook]:
+        """The hooks that override this method of `RunHook`, in the order in which they were added."""
+        return self._by_method.get(method, ())
 
     def pending(self, interrupts: Iterable[Interrupt]) -> list[Pending]:
         """The interrupts as a paused thread lists them."""

@@ -13,7 +13,7 @@ from graphnest.runs.entry.request import RunRequest
 from graphnest.runs.execution.recorder import Batch, Position
 from graphnest.runs.execution.ticket import Ticket
 from graphnest.runs.execution.worker import Worker
-from graphnest.runs.hooks import Hooks
+from graphnest.runs.hooks import Hooks, RunHook
 from graphnest.runs.reading.outcomes import Outcomes
 from graphnest.runs.reading.streams import START, Streams
 from graphnest.runs.reply import Outcome, Reply
@@ -63,7 +63,7 @@ class Runs:
     async def reply(self, viewer: Caller, key: Key, outcome: Outcome) -> Reply:
         """The reply for `viewer`. It raises the run's failure."""
         reply = outcome.reply(viewer)
-        for hook in self._hooks.all:
+        for hook in self._hooks.overriding(RunHook.presenting):
             await hook.presenting(key, reply)
         return reply
 

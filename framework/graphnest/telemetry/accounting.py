@@ -9,10 +9,9 @@ from functools import partial
 from itertools import islice
 
 from graphnest.context import Owner
-from graphnest.discovery.repeat import Repeat
 from graphnest.errors import Unavailable
 from graphnest.runs import Hooks, Key, Run, RunHook
-from graphnest.storage import Scheduler, Storage, Stored
+from graphnest.storage import Repeat, Scheduler, Storage, Stored
 from graphnest.telemetry.erasures import Erasures
 from graphnest.telemetry.settings import TelemetrySettings
 from graphnest.telemetry.sheets import ALL_MODELS, EVERYONE, SHEETS, Lines, Sheet, Tally, add_lines, day_of

@@ -48,7 +48,7 @@ def _summary(run: Run) -> dict[str, Any]:
     failure = run.failure
     return {
         "run_id": run.id,
-        "execution_id": run.execution_id or run.id,
+        "execution_id": run.execution,
         "version": run.version,
         "status": run.shown_status,
         "attempts": run.attempts,

@@ -11,11 +11,11 @@ from graphnest.di import controller, get
 from graphnest.discovery import Capability, Directory, Service
 from graphnest.discovery.capability import Kind, has_any
 from graphnest.discovery.offers import Offers
-from graphnest.http.langgraph.lazy import LazyBody, LazyModel
-from graphnest.http.responses import Json
+from graphnest.http.lazy import LazyModel
+from graphnest.http.responses import Body, Json
 
 
-class Filters(LazyBody):
+class Filters(Body):
     agent_id: list[str] = Field([], description="Only these services.", max_length=100)
     tag: list[str] = Field([], description="Only what has one of these tags.", max_length=100)
     kind: list[Kind] = Field([], max_length=3)

@@ -8,10 +8,9 @@ from pydantic import ConfigDict, Field
 from graphnest.context import Caller
 from graphnest.di import controller, post
 from graphnest.http.following import IdempotencyKey, LastEventId, run_path, wait_or_cancel
-from graphnest.http.langgraph.lazy import LazyBody
 from graphnest.http.native.controller import TurnsController
 from graphnest.http.native.schemas import ReplyBody
-from graphnest.http.responses import Json
+from graphnest.http.responses import Body, Json
 from graphnest.http.settings import HttpSettings
 from graphnest.http.sse import position_after
 from graphnest.reasoners import Reasoners
@@ -25,7 +24,7 @@ _EVENTS = {
 }
 
 
-class ReasonerBody(LazyBody):
+class ReasonerBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"input": {"question": "Where is order 7?"}}]})
 
     input: dict[str, Any] | None = Field(None, description="`ctx.input`. `/discovery/capabilities` has its schema.")

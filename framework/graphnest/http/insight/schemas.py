@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.lazy import LazyModel
 from graphnest.runs.state.run import Status
 from graphnest.telemetry.usage_reports import Grouping
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, RootModel
 
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.examples import SERVICE
+from graphnest.http.lazy import LazyModel
 from graphnest.runs.state.run import Strategy
 from graphnest.runs.state.thread import ThreadStatus
 
@@ -34,7 +35,7 @@ CronField = Literal[
 
 class Assistant(LazyModel):
     assistant_id: str
-    graph_id: str = Field(examples=["support"])
+    graph_id: str = Field(examples=[SERVICE])
     name: str
     description: str | None
     config: Object = Field(description="Empty without `assistants:write`, as is `context`.")
@@ -51,7 +52,7 @@ class Drawing(LazyModel):
 
 
 class GraphSchemas(LazyModel):
-    graph_id: str = Field(examples=["support"])
+    graph_id: str = Field(examples=[SERVICE])
     input_schema: Object | None = Field(examples=[{"type": "object", "properties": {"messages": {"type": "array"}}}])
     output_schema: Object | None
     state_schema: Object | None

@@ -14,7 +14,8 @@ from graphnest.di import controller, post
 from graphnest.discovery.hops import PREFIX, Hop, Hops
 from graphnest.discovery.transport import CALL
 from graphnest.errors import GraphnestError
-from graphnest.http.langgraph.lazy import DocumentedBody
+from graphnest.http.examples import SERVICE
+from graphnest.http.lazy import DocumentedBody
 from graphnest.http.mcp.messages import INVALID_REQUEST, SERVER_ERROR, RpcError, RpcRequest, parse
 from graphnest.http.mcp.methods import McpMethods
 from graphnest.http.mounting import CALLER, SECURITY, credentials_of
@@ -22,7 +23,7 @@ from graphnest.http.responses import Json, as_error, error_body, error_headers
 from graphnest.http.sse import disconnected
 
 _CLIENT_LEFT = 499
-_LISTED = {"name": "support", "description": "Answers customers.", "inputSchema": {"type": "object"}}
+_LISTED = {"name": SERVICE, "description": "Answers customers.", "inputSchema": {"type": "object"}}
 _EXAMPLE = {"jsonrpc": "2.0", "id": 1, "result": {"tools": [_LISTED]}}
 _DOCUMENT: dict[str, Any] = {
     "tags": ["MCP"],

@@ -7,7 +7,8 @@ from fastapi import Request
 from pydantic import ConfigDict, StrictInt, StrictStr, ValidationError
 
 from graphnest.errors import GraphnestError, Invalid
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.examples import SERVICE
+from graphnest.http.lazy import LazyModel
 
 HANDSHAKE_VERSIONS = ("2025-03-26", "2025-06-18", "2025-11-25")
 """They begin with `initialize`. A stateless server need not remember that they did."""
@@ -38,7 +39,7 @@ class RpcRequest(LazyModel):
                     "jsonrpc": "2.0",
                     "id": 2,
                     "method": "tools/call",
-                    "params": {"name": "support", "arguments": {"message": "Hello"}},
+                    "params": {"name": SERVICE, "arguments": {"message": "Hello"}},
                 },
             ]
         }

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from graphnest.errors import Invalid
+from graphnest.http.lazy import LazyModel
 from graphnest.http.responses import Body, Many
 from graphnest.runs import UNSET, RunRequest
 
@@ -48,7 +49,7 @@ class TurnBody(Body):
         )
 
 
-class ReplyBody(BaseModel):
+class ReplyBody(LazyModel):
     run_id: str
     thread_id: str
     version: str = Field(examples=["1.0.0"])

@@ -6,7 +6,8 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import Field
 
 from graphnest.context import Event, to_json
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.examples import SERVICE
+from graphnest.http.lazy import LazyModel
 from graphnest.runs import Reply, Run
 
 _GAP = "\n\n"
@@ -23,7 +24,7 @@ class CompletionBody(LazyModel):
     id: str
     object: Literal["chat.completion"]
     created: int
-    model: str = Field(examples=["support"])
+    model: str = Field(examples=[SERVICE])
     choices: list[ChoiceBody]
     usage: dict[str, int] = Field(examples=[{"prompt_tokens": 12, "completion_tokens": 7, "total_tokens": 19}])
     graphnest: dict[str, Any] = Field(description=f"These fields of `/generate`'s reply: {', '.join(_FACTS)}.")

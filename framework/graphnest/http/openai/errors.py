@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from graphnest.auth import Gatekeeper
 from graphnest.context import Caller
 from graphnest.errors import GraphnestError
-from graphnest.http.langgraph.lazy import DocumentedBody, LazyModel
+from graphnest.http.lazy import DocumentedBody, LazyModel
 from graphnest.http.mounting import CALLER, SECURITY, credentials_of
 from graphnest.http.responses import Json, as_error, error_body, error_headers
 

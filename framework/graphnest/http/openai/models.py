@@ -11,7 +11,8 @@ from graphnest.di import controller, get
 from graphnest.errors import NotFound
 from graphnest.graphs import Assistant, Assistants, Versions
 from graphnest.graphs.assistants import ASSISTANTS
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.examples import SERVICE
+from graphnest.http.lazy import LazyModel
 from graphnest.http.openai.errors import guarded, route
 from graphnest.http.responses import Json
 from graphnest.storage import Storage
@@ -20,11 +21,11 @@ MAX_LISTED = 1000
 
 
 class ModelBody(LazyModel):
-    id: str = Field(description="The service's name, or an assistant's id.", examples=["support"])
-    name: str = Field(examples=["support"])
+    id: str = Field(description="The service's name, or an assistant's id.", examples=[SERVICE])
+    name: str = Field(examples=[SERVICE])
     object: Literal["model"]
     created: int
-    owned_by: str = Field(description="The service.", examples=["support"])
+    owned_by: str = Field(description="The service.", examples=[SERVICE])
 
 
 class ModelsBody(LazyModel):

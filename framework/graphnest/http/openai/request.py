@@ -9,8 +9,8 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 from graphnest.context import Caller
 from graphnest.context.caller import SETTINGS_WRITE, STATE_WRITE
 from graphnest.errors import Forbidden, Invalid
-from graphnest.http.langgraph.lazy import LazyBody
-from graphnest.http.responses import Many
+from graphnest.http.examples import SERVICE
+from graphnest.http.responses import Body, Many
 from graphnest.runs import RunRequest
 from graphnest.runs.volume import MAX_MESSAGES
 
@@ -31,7 +31,7 @@ _QUOTES = {
 }
 
 
-class _Part(LazyBody):
+class _Part(Body):
     @model_validator(mode="before")
     @classmethod
     def _without_idle_fields(cls, given: Any) -> Any:
@@ -88,7 +88,7 @@ class StreamOptions(_Part):
 
 class CompletionRequest(_Part):
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"model": "support", "messages": [{"role": "user", "content": "Hello"}]}]}
+        json_schema_extra={"examples": [{"model": SERVICE, "messages": [{"role": "user", "content": "Hello"}]}]}
     )
 
     model: str = Field(min_length=1, max_length=256, description="The service's name, or an assistant's id.")

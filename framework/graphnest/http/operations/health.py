@@ -6,7 +6,7 @@ from fastapi import Response
 from pydantic import Field
 
 from graphnest.di import Injector, controller, get
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.lazy import LazyModel
 from graphnest.http.responses import Json
 
 

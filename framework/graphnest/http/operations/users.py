@@ -4,7 +4,7 @@ from pydantic import Field
 
 from graphnest.context import Caller, Owner
 from graphnest.di import controller, delete
-from graphnest.http.langgraph.lazy import LazyModel
+from graphnest.http.lazy import LazyModel
 from graphnest.runs import Threads
 from graphnest.telemetry.erasures import Erasures
 

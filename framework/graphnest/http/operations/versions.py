@@ -4,17 +4,19 @@ import asyncio
 from typing import Any
 
 from fastapi import Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from graphnest.callbacks.store import Panels
 from graphnest.config import ServiceInfo
 from graphnest.context import Caller
 from graphnest.di import controller, get
+from graphnest.http.examples import SERVICE
+from graphnest.http.lazy import LazyModel
 from graphnest.http.responses import Json
 from graphnest.runs.census import Census
 
 
-class VersionBody(BaseModel):
+class VersionBody(LazyModel):
     version: str = Field(examples=["2.0.0"])
     default: bool
     retired: bool
@@ -26,8 +28,8 @@ class VersionBody(BaseModel):
     buttons: int | None = Field(None, description="For the operator: its replies that have a button left to click.")
 
 
-class VersionsBody(BaseModel):
-    name: str = Field(examples=["support"])
+class VersionsBody(LazyModel):
+    name: str = Field(examples=[SERVICE])
     default: str | None
     versions: list[VersionBody]
 

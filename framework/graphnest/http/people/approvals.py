@@ -9,8 +9,8 @@ from graphnest.approvals import Approval, Decisions, Filter, Inbox, Page, Questi
 from graphnest.context import Caller
 from graphnest.di import controller, get, post
 from graphnest.errors import Invalid
-from graphnest.http.langgraph.lazy import LazyBody, LazyModel
-from graphnest.http.responses import Json, Many
+from graphnest.http.lazy import LazyModel
+from graphnest.http.responses import Body, Json, Many
 from graphnest.webhooks import Webhooks
 
 _EXAMPLE = {"id": "a1", "status": "pending", "payload": {"amount": 5}, "approvers": ["finance"], "thread_id": "chat-1"}
@@ -22,7 +22,7 @@ _ONE: dict[str, Any] = {
 }
 
 
-class InboxQuery(LazyBody):
+class InboxQuery(Body):
     status: Status | None = None
     thread_id: str | None = None
     execution_id: str | None = None
@@ -33,7 +33,7 @@ class InboxQuery(LazyBody):
     cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
 
 
-class QuestionBody(LazyBody):
+class QuestionBody(Body):
     execution_id: str | None = Field(None, max_length=256, description="A name to find the approval by.")
     payload: Any = Field(None, examples=[{"amount": 5}])
     approvers: Many[str] = Field([], description="The roles that may decide.")

@@ -6,8 +6,7 @@ from pydantic import Field
 from graphnest.callbacks import ButtonsPage, ClickResult, Clicks, Listing
 from graphnest.context import Caller
 from graphnest.di import controller, get, post
-from graphnest.http.langgraph.lazy import LazyBody
-from graphnest.http.responses import Json
+from graphnest.http.responses import Body, Json
 from graphnest.runs import Key
 
 _CLICKED = {"success": True, "message": "Cancelled.", "thread_id": "chat-1"}
@@ -15,7 +14,7 @@ _CLICK = {200: {"content": {"application/json": {"example": _CLICKED}}}}
 _PAGE: dict[int, object] = {200: {"content": {"application/json": {"example": {"messages": []}}}}}
 
 
-class ClickBody(LazyBody):
+class ClickBody(Body):
     token: str = Field(description="From a button of a reply.")
     platform: str | None = Field(None, max_length=100, examples=["telegram"])
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from graphnest.http.langgraph.lazy import LazyBody, LazyModel
-from graphnest.http.responses import Many
+from graphnest.http.lazy import LazyModel
+from graphnest.http.responses import Body, Many
 
 MAX_PAGE = 1000
 
@@ -26,7 +26,7 @@ def _check_root(namespace: tuple[str, ...]) -> tuple[str, ...]:
 Labels = Annotated[tuple[Annotated[str, AfterValidator(_check_label)], ...], Field(fail_fast=True)]
 
 
-class ItemKey(LazyBody):
+class ItemKey(Body):
     namespace: Annotated[Labels, AfterValidator(_check_root)] = Field(examples=[["notes"]])
     key: str = Field(examples=["drink"])
 
@@ -37,7 +37,7 @@ class PutBody(ItemKey):
     ttl: float | None = Field(None, gt=0, description="Minutes since its last read or write that the item lives.")
 
 
-class SearchBody(LazyBody):
+class SearchBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"namespace_prefix": ["notes"], "query": "tea"}]})
 
     namespace_prefix: Labels | None = None
@@ -48,7 +48,7 @@ class SearchBody(LazyBody):
     refresh_ttl: bool | None = None
 
 
-class NamespacesBody(LazyBody):
+class NamespacesBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"prefix": ["notes"], "max_depth": 2}]})
 
     prefix: Labels | None = None

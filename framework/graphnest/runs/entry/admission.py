@@ -18,7 +18,7 @@ from graphnest.runs.entry.request import UNSET, RunRequest, check_metadata, chec
 from graphnest.runs.entry.rights import check_request
 from graphnest.runs.execution.ticket import Ticket
 from graphnest.runs.execution.worker import Worker
-from graphnest.runs.hooks import Hooks
+from graphnest.runs.hooks import Hooks, RunHook
 from graphnest.runs.reading.outcomes import Outcomes
 from graphnest.runs.settings import RunSettings
 from graphnest.runs.state.inputs import Inputs
@@ -65,7 +65,7 @@ class Admission:
             request = await self._idempotency.pin(caller, request, request.idempotency_key)
         key = Key(caller.owner, new_id() if request.thread_id is None else check_thread_id(request.thread_id))
         drafted = draft(caller, request, assistant, attached=attached)
-        for hook in self._hooks.all:
+        for hook in self._hooks.overriding(RunHook.submitting):
             drafted.run = await hook.submitting(key, drafted.run)
         drafted.run = await self._inputs.put(key, drafted.run, drafted.value)
         ticket = self._worker.expect(key, drafted.run, request.secrets)

@@ -167,7 +167,7 @@ class Attempt:
             caller=run.caller,
             settings=_NO_SETTINGS,
             run_id=run.id,
-            execution_id=run.execution_id or run.id,
+            execution_id=run.execution,
             thread_id=self.key.thread_id,
             assistant_id=run.spec.assistant_id,
             version=run.version,

@@ -111,7 +111,7 @@ class Conclusion:
         progress, parts = self._progress, self._parts
         run = outcome.run = progress.snapshot()
         records.put_run(self._log, run)
-        owed = [effect for hook in parts.hooks.all for effect in self._owed(hook, run)]
+        owed = [effect for hook in parts.hooks.overriding(RunHook.ending) for effect in self._owed(hook, run)]
         effects = [Effect(new_id(), kind, payload) for kind, payload in owed]
         ending = Ending(changes, effects, time.time() + parts.settings.lease_seconds if effects else 0.0)
 
@@ -136,7 +136,7 @@ class Conclusion:
     async def _tidy(self, run: Run, thread: Thread) -> None:
         """Whatever fails here is done later, by whichever replica finds it due."""
         parts = self._parts
-        for hook in parts.hooks.all:
+        for hook in parts.hooks.overriding(RunHook.ended):
             hook.ended(self._key, run)
         try:
             if thread.deleted:

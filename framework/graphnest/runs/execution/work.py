@@ -15,6 +15,7 @@ from graphnest.runs.execution.opening import Opening
 from graphnest.runs.execution.parts import Parts
 from graphnest.runs.execution.progress import Progress
 from graphnest.runs.execution.turn import Turn
+from graphnest.runs.hooks import RunHook
 from graphnest.runs.reply import Outcome
 from graphnest.runs.state.thread import Thread
 
@@ -35,7 +36,7 @@ class Work:
     async def do(self) -> Outcome:
         parts, progress, context = self._parts, self._progress, self._progress.context
         with entered(context), progress.held(), ExitStack() as wrappers:
-            for hook in parts.hooks.all:
+            for hook in parts.hooks.overriding(RunHook.around):
                 wrappers.enter_context(hook.around(context, progress.run))
             await self._prepare()
             async with parts.injector.run_scope():

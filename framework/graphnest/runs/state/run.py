@@ -138,6 +138,11 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The epoch of the last attempt, and the number of its events."""
 
     @property
+    def execution(self) -> str:
+        """The id that a run shares with those that it resumes."""
+        return self.execution_id or self.id
+
+    @property
     def prefers_home(self) -> bool:
         """Others leave the run to its home while that lives. A mere waiter is served as well from anywhere."""
         return bool(self.home and (self.secret_names or self.is_streamed))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from graphnest.graphs.paging import Page
-from graphnest.http.langgraph.lazy import LazyBody
+from graphnest.http.responses import Body
 
 T = TypeVar("T")
 MAX_FILTER_VALUES = 200
@@ -41,7 +41,7 @@ Several = Annotated[list[T], BeforeValidator(_listed), Field(max_length=MAX_LIST
 Id = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-class ApiBody(LazyBody):
+class ApiBody(Body):
     """A field that is `null` was not given."""
 
     @model_validator(mode="before")

@@ -7,17 +7,17 @@ from pydantic import Field
 
 from graphnest.crons import Schedule
 from graphnest.errors import Invalid
+from graphnest.http.examples import SERVICE
 from graphnest.http.langgraph.bodies.common import ApiBody, Filter, Several, Sorted, example
 from graphnest.http.langgraph.bodies.runs import HELLO, Breakpoints, RunConfig, RunOptions
-from graphnest.http.langgraph.lazy import LazyBody
 from graphnest.http.langgraph.shapes import CronField
 from graphnest.http.langgraph.streaming.modes import StreamMode
-from graphnest.http.responses import Many
+from graphnest.http.responses import Body, Many
 from graphnest.runs import RunRequest
 
 
 class CronBody(RunOptions):
-    model_config = example(assistant_id="support", schedule="0 9 * * MON", timezone="Europe/Paris", input=HELLO)
+    model_config = example(assistant_id=SERVICE, schedule="0 9 * * MON", timezone="Europe/Paris", input=HELLO)
 
     schedule: str = Field(max_length=1000, description="Five fields, or six with the seconds first.")
     timezone: str | None = Field(None, max_length=100, description="An IANA name; UTC if none.")
@@ -40,7 +40,7 @@ class CronBody(RunOptions):
         return self.model_dump(exclude_unset=True)
 
 
-class CronPatch(LazyBody):
+class CronPatch(Body):
     """`metadata` is merged by key, any other field is replaced, and `null` clears one."""
 
     model_config = example(enabled=False)
@@ -68,7 +68,7 @@ class CronPatch(LazyBody):
 
 
 class CronCount(ApiBody):
-    model_config = example(assistant_id="support")
+    model_config = example(assistant_id=SERVICE)
 
     assistant_id: str | None = None
     thread_id: str | None = None

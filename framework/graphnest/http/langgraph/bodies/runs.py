@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from graphnest.errors import Invalid
+from graphnest.http.examples import SERVICE
 from graphnest.http.langgraph.bodies.common import ApiBody, AssistantConfig, CheckpointRef, Id, Paged, Several, example
 from graphnest.http.langgraph.shapes import RunField, RunStatus
 from graphnest.http.langgraph.streaming.modes import StreamMode, engine_modes
@@ -84,7 +85,7 @@ class RunOptions(ApiBody):
 
 
 class RunBody(RunOptions):
-    model_config = example(assistant_id="support", input=HELLO, stream_mode=["values", "messages-tuple"])
+    model_config = example(assistant_id=SERVICE, input=HELLO, stream_mode=["values", "messages-tuple"])
 
     command: CommandBody | None = Field(None, description="It takes the place of `input`.")
     checkpoint: CheckpointRef | None = None

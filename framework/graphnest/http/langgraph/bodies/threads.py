@@ -5,6 +5,7 @@ from typing import Any, Literal
 from langgraph.types import Command, StateUpdate
 from pydantic import Field, field_validator
 
+from graphnest.http.examples import SERVICE
 from graphnest.http.langgraph.bodies.common import (
     MAX_PAGE,
     ApiBody,
@@ -71,7 +72,7 @@ class ThreadCreate(ThreadPatch):
 
 
 class ThreadCount(ApiBody):
-    model_config = example(metadata={"graph_id": "support"}, status="interrupted")
+    model_config = example(metadata={"graph_id": SERVICE}, status="interrupted")
 
     metadata: Filter = Field(default_factory=dict)
     values: Filter = Field(default_factory=dict)

@@ -73,6 +73,7 @@ function versions(service, { groups, total }) {
     ["New threads", (row) => percent(row.weight ?? Number(Boolean(row.default))), "number"],
     ["Threads", (row) => count(row.threads), "number"],
     ["Waiting", (row) => count(row.waiting), "number"],
+    ["Live buttons", (row) => count(row.buttons), "number"],
     ["Runs", (row) => count(row.runs), "number"],
     [
       "Errors",

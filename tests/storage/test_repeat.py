@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import suppress
 
-from graphnest.discovery.repeat import Repeat
+from graphnest.storage import Repeat
 from tests.support.waiting import eventually
 
 

@@ -6,8 +6,6 @@ from typing import Any
 from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel
 
-from graphnest.http.responses import Body
-
 
 class LazyModel(BaseModel, defer_build=True):
     """`defer_build` is on only while a subclass is being defined.
@@ -26,10 +24,6 @@ class LazyModel(BaseModel, defer_build=True):
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         super().__pydantic_init_subclass__(**options)
         cls.model_config["defer_build"] = False
-
-
-class LazyBody(Body, LazyModel):
-    pass
 
 
 class DocumentedBody(Mapping[str, Any]):
