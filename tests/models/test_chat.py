@@ -6,6 +6,9 @@ from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.globals import set_llm_cache
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.types import RetryPolicy
@@ -193,6 +196,36 @@ async def test_a_restarted_node_replays_its_calls_for_free(model_server):
             assert (await model.ainvoke("a")).text == "For c."
 
 
+async def test_edits_to_an_answer_are_not_in_what_a_restart_replays(model_server):
+    store = MemoryJournal()
+    async with chat_model(model_server) as model:
+        for _ in range(2):
+            with in_run(journal=Journal(store)) as run:
+                message = await model.ainvoke("Hi")
+                for marks in (message.additional_kwargs, message.response_metadata):
+                    assert "edited" not in marks
+                    marks["edited"] = True
+                run.journal.flush()
+    assert len(model_server.requests) == 1
+
+
+async def test_callbacks_and_langchains_cache_see_a_call_that_is_not_streamed(model_server):
+    class Ends(BaseCallbackHandler):
+        def on_llm_end(self, response, **kwargs):
+            ended.append(response.generations[0][0].text)
+
+    ended = []
+    async with chat_model(model_server) as model:
+        await model.ainvoke("In the config.", {"callbacks": [Ends()]})
+        await model.model_copy(update={"callbacks": [Ends()]}).ainvoke("On the model.")
+        set_llm_cache(InMemoryCache())
+        try:
+            assert [(await model.ainvoke("Kept.")).text for _ in range(2)] == ["Kept.", "Kept."]
+        finally:
+            set_llm_cache(None)
+    assert (ended, len(model_server.requests)) == (["In the config.", "On the model."], 3)
+
+
 async def test_the_answer_to_a_second_try_is_what_a_restart_replays(model_server):
     model_server.script(HttpError(400), "Second try.")
     store = MemoryJournal()
@@ -214,6 +247,12 @@ async def test_calls_that_only_the_stock_wrappers_can_make_take_their_path(model
         with in_run(streaming=True) as run:
             assert (await model.ainvoke("Hi")).text == streamed_text(run) == "In beta."
     assert model_server.requests[-1].headers["anthropic-beta"] == "new"
+
+
+async def test_the_wrappers_own_chat_completions_reach_the_provider(model_server):
+    async with chat_model(model_server, options={"output_version": "v1"}) as model:
+        assert (await model.ainvoke("Whole.")).text == "Whole."
+        assert "".join([chunk.text async for chunk in model.astream("In pieces.")]) == "In pieces."
 
 
 async def test_create_agent_gets_structured_output_from_a_model_that_has_a_json_mode(model_server):

@@ -2,8 +2,10 @@
 
 import random
 
+import openai
 import pytest
 from langchain_anthropic import ChatAnthropic
+from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, message_chunk_to_message
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
@@ -104,3 +106,33 @@ async def test_whole_replies_give_the_stock_wrappers_request_and_message(model_s
             assert got.additional_kwargs.get("refusal") == expected.additional_kwargs.get("refusal")
             assert got.response_metadata.keys() == expected.response_metadata.keys() - {"logprobs"}
             assert model_server.requests[-1].body == model_server.requests[-2].body, seed
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+async def test_an_observer_changes_neither_the_request_nor_the_message(model_server, vendor):
+    async with chat_model(model_server, vendor) as model:
+        for seed in range(10):
+            rng = random.Random(seed)
+            history, reply = random_history(rng), random_reply(rng, True)
+            model_server.script(reply, reply)
+            unobserved = await model.bind_tools([refund]).ainvoke(history, stop=["END"])
+            with get_usage_metadata_callback() as observer:
+                observed = await model.bind_tools([refund]).ainvoke(history, stop=["END"])
+            assert [usage["input_tokens"] for usage in observer.usage_metadata.values()] == [reply.usage[0]], seed
+            for message in (unobserved, observed):
+                del message.response_metadata["id"]
+            assert without_id(unobserved) == without_id(observed), seed
+            assert model_server.requests[-1].body == model_server.requests[-2].body, seed
+
+
+async def test_each_request_has_the_headers_that_the_sdk_would_send(model_server):
+    team = {"default_headers": {"X-Team": "blue"}}
+    sdk = openai.AsyncOpenAI(
+        api_key="no-key", base_url=model_server.url, http_client=openai.DefaultAioHttpClient(), timeout=600, **team
+    )
+    async with sdk, chat_model(model_server, options=team) as ours:
+        for own in ({}, {"extra_headers": {"X-User": "ann"}, "timeout": 70}, {}):
+            await sdk.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}], **own)
+            await ours.ainvoke("Hi", **own)
+            theirs, mine = ({**request.headers, "Content-Length": ""} for request in model_server.requests[-2:])
+            assert mine == theirs

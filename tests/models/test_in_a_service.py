@@ -1,6 +1,10 @@
 """Models under the real run engine."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
@@ -58,6 +62,23 @@ async def test_a_providers_refusal_reaches_the_caller_with_its_wait(model_server
     async with TestApp(DrafterModule, config={"models": model_server.catalog()}) as app:
         response = await app.client.post("/generate", json={"message": "Hi"})
     assert (response.status_code, response.headers["Retry-After"]) == (429, "900")
+
+
+def test_a_plain_turn_imports_nothing_that_only_other_work_needs(model_server):
+    script = """
+import asyncio, sys
+from graphnest.testing import TestApp
+from tests.models.test_in_a_service import DrafterModule
+async def main():
+    async with TestApp(DrafterModule, config={"models": sys.argv[1]}) as app:
+        assert (await app.generate("Hi"))["text"] == "Hi"
+asyncio.run(main())
+print(sorted(set(sys.argv[2:]) & set(sys.modules)))
+"""
+    unneeded = ["anthropic", "genai_prices", "jsonschema", "langgraph.prebuilt", "mcp", "numpy", "openai.resources"]
+    command = [sys.executable, "-c", script, model_server.catalog(), *unneeded]
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    assert subprocess.check_output(command, env=env, text=True).splitlines()[-1] == "[]"
 
 
 class Blocks(Drafter):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 from functools import reduce
+from types import SimpleNamespace
 
 import pytest
 from langchain.agents import create_agent
@@ -128,6 +129,34 @@ async def test_calls_that_were_not_offered_or_are_broken_get_errors_and_nothing_
     assert [result.status for result in results] == ["error"] * 5 + ["success", "error"]
     assert app.get(Desk).ran == [2]
     assert len(run.timeline) == 7
+
+
+CALL = {"name": "orders_find", "args": {"id": 1}, "id": "call0", "type": "tool_call"}
+HISTORY = [asking(("wipe", {})), asking(("orders_find", {"id": 1}))]
+
+
+@pytest.mark.parametrize(
+    "input",
+    [
+        HISTORY,
+        {"messages": HISTORY},
+        SimpleNamespace(messages=HISTORY),
+        [CALL],
+        {"__type": "tool_call_with_context", "tool_call": CALL, "state": {}},
+    ],
+)
+async def test_the_node_takes_and_gives_the_shapes_that_a_stock_tool_node_does(app, client, input):
+    async def both(state):
+        for node in (app.get(ToolsNode), ToolNode(await client.get_tools())):
+            output = await node.ainvoke(input)
+            [result] = output["messages"] if isinstance(output, dict) else output
+            outputs.append((type(output), result.tool_call_id, result.content))
+
+    outputs = []
+    with run_with("*"):
+        await answers(both, "Go")
+    assert outputs[0] == outputs[1]
+    assert outputs[0][1:] == ("call0", "order 1")
 
 
 async def test_a_stock_tool_node_built_once_follows_each_runs_list(app, client):

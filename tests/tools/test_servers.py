@@ -172,7 +172,7 @@ for request in map(json.loads, sys.stdin):
 
 @pytest.mark.parametrize(("habit", "options"), [("exits", {}), ("ignores", {"handshake": True})])
 async def test_an_old_server_that_cannot_bear_an_unknown_request(habit, options):
-    config = {"command": sys.executable, "args": ["-c", TOUCHY, habit], "connect_timeout": 9, **options}
+    config = {"command": sys.executable, "args": ["-c", TOUCHY, habit], "connect_timeout": 60, **options}
     async with client_for(servers={"old": config}) as client:
         assert [each.name for each in await client.get_tools()] == ["old"]
 

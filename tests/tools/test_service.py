@@ -71,6 +71,16 @@ async def test_the_stream_tells_of_each_call_once_whether_it_runs_or_is_refused(
             ]
 
 
+async def test_a_run_that_streams_no_tokens_is_also_told_of_each_call_once():
+    async with TestApp(TillModule) as app:
+        runs = app.get(Runs)
+        request = RunRequest(message="pay ask", settings=EVERY_TOOL, stream_modes=["updates"])
+        ticket = await runs.submit(OPERATOR, request, attached=True)
+        events = [json.loads(e.data) async for _, batch in runs.follow(ticket) for e in batch if e.kind == "tool"]
+    told = sorted((event["call_id"], event["status"]) for event in events)
+    assert told == [("call0", "started"), ("call0", "success"), ("call1", "started"), ("call1", "waiting")]
+
+
 async def test_a_service_whose_server_is_down_is_ready_and_says_so():
     servers = {"crm": {"url": f"http://127.0.0.1:{free_port()}/mcp"}}
     async with TestApp(TillModule, config={"tools": {"servers": servers}}) as app:

@@ -14,7 +14,7 @@ from graphnest.reasoners.selection import FIND_TOOLS, Selection, ToolCallConfig,
 from graphnest.reasoners.trace import StopReason, ToolCallRecord, ToolCallTrace, ToolLoopResult
 from graphnest.tools import McpRuntimeClient, Toolbox, ToolResult, allow_tools
 from graphnest.tools.adapter import tool_message
-from graphnest.tools.node import broken_calls
+from graphnest.tools.node import calls_of
 
 Call = Mapping[str, Any]
 _OVER_LIMIT = ToolResult.failure("The call was not made: no tool calls are left. Answer with what you have.")
@@ -58,13 +58,13 @@ class _Loop:
     async def play(self) -> ToolLoopResult:
         while (limit := self._limit()) is None:
             message = await self._ask(self._selection.definitions())
-            if not (calls := _calls(message)):
+            if not (calls := calls_of(message)):
                 return self._result(message)
             self._new.append(message)
             await self._answer(calls)
         self._trace.stop_reason = limit
         message = await self._ask([])
-        return self._result(AIMessage(str(message.text), id=message.id) if _calls(message) else message)
+        return self._result(AIMessage(str(message.text), id=message.id) if calls_of(message) else message)
 
     def _limit(self) -> StopReason | None:
         if self._trace.total_tool_calls >= self._config.max_tool_calls:
@@ -107,7 +107,3 @@ class _Loop:
             "tool_loop", stop_reason=trace.stop_reason, turns=trace.total_turns, tool_calls=trace.total_tool_calls
         )
         return ToolLoopResult(str(answer.text), trace, [*self._new, answer])
-
-
-def _calls(message: AIMessage) -> list[Call]:
-    return [*message.tool_calls, *broken_calls(message)]

@@ -53,8 +53,8 @@ class McpRuntimeClient:
         run.publish("tool", {**event, "status": "started", "args": _shown(run, arguments)})
         try:
             result = await self._executor.execute(name, arguments, call_id=event["call_id"])
-        except GraphBubbleUp:
-            run.publish("tool", {**event, "status": "waiting"})
+        except BaseException as error:
+            run.publish("tool", {**event, "status": "waiting" if isinstance(error, GraphBubbleUp) else "error"})
             raise
         run.publish("tool", {**event, "status": "success" if result.success else "error", "result": result.content})
         if call_id and run.durability:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from langgraph.errors import GraphBubbleUp
@@ -25,7 +25,7 @@ def traced(run: RunContext, name: str, call_id: str | None) -> Iterator[Outcome]
     at, started, outcome = round(time.time(), 3), time.perf_counter(), Outcome()
     span = _tracer.start_span(f"execute_tool {name}")
     try:
-        with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+        with _entered(span):
             yield outcome
     except Exception as error:
         outcome.status = "waiting" if isinstance(error, GraphBubbleUp) else "error"
@@ -35,6 +35,12 @@ def traced(run: RunContext, name: str, call_id: str | None) -> Iterator[Outcome]
         facts = {"name": name, "call_id": call_id, "agent_id": outcome.agent_id, "status": outcome.status}
         run.trace("tool", at=at, duration_ms=duration, **facts)
         _end(span, name, call_id, outcome)
+
+
+def _entered(span: trace.Span) -> AbstractContextManager[object]:
+    if not span.get_span_context().is_valid:  # Nothing traces.
+        return nullcontext()
+    return trace.use_span(span, record_exception=False, set_status_on_exception=False)
 
 
 def _end(span: trace.Span, name: str, call_id: str | None, outcome: Outcome) -> None:

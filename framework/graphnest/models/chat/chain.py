@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,6 +93,7 @@ class _Call:
         return Spent(usage["input_tokens"], usage["output_tokens"], cache.get("cache_read") or 0, written)
 
 
+_CONTAINERS = ("additional_kwargs", "response_metadata", "usage_metadata", "tool_calls", "invalid_tool_calls")
 _CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 
@@ -105,4 +107,6 @@ def _identity(messages: Sequence[BaseMessage], options: Options) -> Any:
 
 def _copy(message: AIMessage) -> AIMessage:
     """A copy that the node's edits to its message do not reach."""
-    return message.model_copy(deep=bool(message.tool_calls) or not isinstance(message.content, str))
+    if message.tool_calls or not isinstance(message.content, str):
+        return message.model_copy(deep=True)
+    return message.model_copy(update={name: copy(getattr(message, name)) for name in _CONTAINERS})

@@ -5,12 +5,19 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, BaseRunManager, CallbackManagerForLLMRun
+from langchain_core.callbacks import (
+    AsyncCallbackManager,
+    AsyncCallbackManagerForLLMRun,
+    BaseRunManager,
+    CallbackManagerForLLMRun,
+)
+from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.language_models._utils import _normalize_messages
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.prompt_values import ChatPromptValue, PromptValue
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langgraph.pregel._messages import StreamMessagesHandler
 from pydantic import Field
@@ -25,6 +32,7 @@ from graphnest.models.chat.simulated import as_chunk
 from graphnest.models.chat.tools import ToolSchemas
 from graphnest.models.clients import is_stalling
 
+_LANGCHAIN_OPTIONS = frozenset({"stream", "ls_structured_output_format", "structured_output_format"})
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
 
 
@@ -65,6 +73,29 @@ class ChatModel(BaseChatModel):
         if method == "function_calling" or kwargs:
             return super().with_structured_output(schema, include_raw=include_raw, **kwargs)
         return structured.from_json(self, schema, method, strict=strict, include_raw=include_raw)
+
+    async def ainvoke(
+        self,
+        input: LanguageModelInput,
+        config: RunnableConfig | None = None,
+        *,
+        stop: list[str] | None = None,
+        **kwargs: Any,
+    ) -> AIMessage:
+        """A call that nobody observes skips LangChain's batching, and the tasks and results made for its callbacks."""
+        if self._needs_langchain(config, kwargs):
+            return await super().ainvoke(input, config, stop=stop, **kwargs)
+        messages = _normalize_messages(self._convert_input(input).to_messages())
+        return await self.chain.call(messages, _options(stop, kwargs), lambda _: None)
+
+    def _needs_langchain(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> bool:
+        if ((run := run_if_any()) and run.tokens.wanted) or not _LANGCHAIN_OPTIONS.isdisjoint(kwargs):
+            return True
+        if self.cache not in (None, False) or get_llm_cache() is not None or self.rate_limiter or self.output_version:
+            return True
+        # Only a manager knows of the handlers that tracing, debugging and context managers add.
+        manager = AsyncCallbackManager.configure(ensure_config(config).get("callbacks"), self.callbacks, self.verbose)
+        return not all(handler.ignore_llm and handler.ignore_chat_model for handler in manager.handlers)
 
     async def _agenerate(
         self,

@@ -12,12 +12,12 @@ from langchain_openai.chat_models.base import BaseChatOpenAI, ChatOpenAI, _Strea
 
 from graphnest.models.chat import wire
 from graphnest.models.chat.answer import Answer, Options
+from graphnest.models.chat.sender import Sender
 from graphnest.models.chat.stock import StockBackend
 from graphnest.models.clients import Clients
 from graphnest.models.endpoint import Endpoint
 from graphnest.models.failures import ProviderError
 
-_PATH = "/chat/completions"
 _OPENAI_MODEL = re.compile(r"gpt-(?!oss)|chatgpt|o\d")
 
 
@@ -25,14 +25,14 @@ class OpenAIBackend(StockBackend):
     """Calls that need the Responses API, or a Python class as their `response_format`, take the wrapper's path."""
 
     def __init__(self, endpoint: Endpoint, sampling: Mapping[str, Any], clients: Clients) -> None:
-        self._client = openai.AsyncOpenAI(**clients.sdk_arguments(endpoint, openai.DefaultAioHttpClient))
-        self._wrapper = _wrapper(endpoint, sampling, self._client)
+        client = openai.AsyncOpenAI(**clients.sdk_arguments(endpoint, openai.DefaultAioHttpClient))
+        self._sender, self._wrapper = Sender(client), _wrapper(endpoint, sampling, client)
         super().__init__(self._wrapper, endpoint.spec.timeout)
 
     async def complete(self, messages: Sequence[BaseMessage], options: Options) -> AIMessage:
         if (payload := self._payload(messages, options)) is None:
             return await super().complete(messages, options)
-        body = wire.loads((await wire.post(self._client, _PATH, payload | {"stream": False})).content)
+        body = wire.loads((await self._sender.post(payload | {"stream": False})).content)
         if body.get("error"):
             raise ProviderError(body["error"])
         return wire.message_of(self._wrapper._create_chat_result(body))
@@ -43,7 +43,7 @@ class OpenAIBackend(StockBackend):
         if self._wrapper.stream_usage:
             payload["stream_options"] = {"include_usage": True}
         events = _Events(self._wrapper, answer)
-        await wire.read_events(await wire.post(self._client, _PATH, payload | {"stream": True}), events.handle, answer)
+        await wire.read_events(await self._sender.post(payload | {"stream": True}), events.handle, answer)
         if not events.finished and self._wrapper.require_finish_signal:
             raise IncompleteStreamError("The stream has no finish reason.")
         return None
@@ -118,11 +118,21 @@ class _Events:
             self._answer.chunk(chunk)
 
 
+class _Completions:
+    """The SDK's resource, which is slow to import, and is used only by calls that take the wrapper's path."""
+
+    def __init__(self, client: openai.AsyncOpenAI) -> None:
+        self._client = client
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._client.chat.completions, name)
+
+
 def _wrapper(endpoint: Endpoint, sampling: Mapping[str, Any], client: openai.AsyncOpenAI) -> BaseChatOpenAI:
     spec = endpoint.spec
     # `ChatOpenAI` renames `max_tokens`, and most other servers would ignore the new name.
     is_openai = spec.provider == "openai" and (not spec.base_url or _OPENAI_MODEL.match(spec.model))
-    completions = client.chat.completions
+    completions = _Completions(client)
     arguments = {"stream_usage": True, "require_finish_signal": True, **spec.options, **sampling}
     # With `client` set, the wrapper makes no blocking client, which nothing here would use.
     arguments |= {"root_async_client": client, "async_client": completions, "client": completions}

@@ -19,10 +19,15 @@ _REQUEST_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeou
 
 async def post(client: Any, path: str, payload: dict[str, Any], cast_to: type[Any] = httpx2.Response) -> Any:
     """Send what a wrapper would have passed to the SDK's `create`."""
+    body, options = split(payload)
+    return await client.post(path, cast_to=cast_to, content=body, options=options, stream=bool(payload.get("stream")))
+
+
+def split(payload: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:
+    """The request's body, and the SDK's options, which are taken out of `payload`."""
     options = {ours: payload.pop(theirs) for theirs, ours in _REQUEST_OPTIONS.items() if theirs in payload}
     payload.update(payload.pop("extra_body", None) or {})
-    stream = bool(payload.get("stream"))
-    return await client.post(path, cast_to=cast_to, content=to_json(payload), options=options, stream=stream)
+    return to_json(payload), options
 
 
 async def read_events(response: httpx2.Response, handle: Callable[[dict[str, Any]], None], answer: Answer) -> None:
