@@ -89,6 +89,25 @@ async def test_what_another_service_spent_uses_up_the_budget(url, shop):
         assert (await app.client.post("/reasoners/think", json={})).json()["code"] == "budget_exceeded"
 
 
+@pytest.mark.parametrize(("name", "two_calls"), [("TOKENS", 20), ("COST", 1.0)])
+async def test_a_child_stops_at_what_is_left_of_its_parents_budget(url, name, two_calls):
+    class Talker:
+        @reasoner
+        async def talk(self, ctx):
+            spend()
+            return await ctx.ai("Go on.")
+
+    root, model = service(name="shop", providers=[Talker]), ScriptedModel(["Done."] * 2)
+    async with (
+        TestApp(root, database_url=url, env=ENV, overrides=[model.override()], live=True),
+        harness.desk(url, **{f"GRAPHNEST_RUN_MAX_{name}": two_calls}) as roomy,
+        harness.desk(url, **{f"GRAPHNEST_RUN_MAX_{name}": type(two_calls)(two_calls / 2)}) as tight,
+    ):
+        assert (await relay(roomy, ["shop__talk", {}]))["output"] == ["Done."]
+        assert "its caller's budget, in `desk`" in (await relay(tight, ["shop__talk", {}]))["output"][0]
+    assert len(model.calls) == 1
+
+
 SPENDER = service(name="shop", providers=[Spender])
 
 

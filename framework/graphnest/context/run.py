@@ -39,6 +39,9 @@ class Parent(msgspec.Struct, frozen=True, array_like=True):
     thread_id: str
     run_id: str
     depth: int = 1
+    tokens_left: int | None = None
+    cost_left: float | None = None
+    """What its budget had left when it called. None means no limit."""
 
 
 class Durability(Protocol):

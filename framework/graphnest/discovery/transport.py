@@ -15,6 +15,8 @@ from graphnest.discovery.capability import Capability
 from graphnest.discovery.directory import Directory, Service
 from graphnest.discovery.hops import Hop, Hops
 from graphnest.errors import UpstreamError
+from graphnest.models import ModelsSettings
+from graphnest.models.route import Budget
 from graphnest.tools import IDEMPOTENCY_KEY, Invocation
 
 if TYPE_CHECKING:
@@ -36,8 +38,9 @@ class Unanswered(UpstreamError):
 class Transport:
     """Trying again is safe: a call either is idempotent or runs on the thread that its key names."""
 
-    def __init__(self, directory: Directory, hops: Hops, service: ServiceInfo) -> None:
+    def __init__(self, directory: Directory, hops: Hops, service: ServiceInfo, models: ModelsSettings) -> None:
         self._directory, self._hops, self._own = directory, hops, service.name
+        self._budget = Budget(models.run_max_tokens, models.run_max_cost)
 
     async def on_stop(self) -> None:
         if "_http" in self.__dict__:
@@ -45,7 +48,8 @@ class Transport:
 
     async def call(self, run: RunContext, capability: Capability, call: Invocation) -> Answer:
         params = {"name": capability.name, "arguments": call.arguments, "_meta": {IDEMPOTENCY_KEY: call.key}}
-        parent = Parent(self._own, run.thread_id, run.run_id, run.parent.depth + 1 if run.parent else 1)
+        depth = run.parent.depth + 1 if run.parent else 1
+        parent = Parent(self._own, run.thread_id, run.run_id, depth, *self._budget.left(run))
         try:
             return Answer.from_mcp(await self.request(call.spec.agent_id, run.caller, parent, CALL, params))
         except Unanswered as error:

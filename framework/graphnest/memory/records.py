@@ -8,7 +8,7 @@ import msgspec
 
 from graphnest.context import digest
 from graphnest.memory.scopes import Place
-from graphnest.storage import Collection, Handle, Index, Storage, Stored
+from graphnest.storage import Collection, Handle, Index, Storage, Stored, sortable
 
 Namespace = tuple[str, ...]
 TOMBSTONE_SECONDS = 24 * 3600
@@ -37,7 +37,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def position(self) -> str:
         """Items are listed by namespace, then oldest first."""
-        return f"{path_of(self.namespace)}\0{self.created_at:018.6f}"
+        return f"{path_of(self.namespace)}\0{sortable(self.created_at)}"
 
     def decoded(self) -> dict[str, Any]:
         value: dict[str, Any] = msgspec.json.decode(self.value)

@@ -33,6 +33,16 @@ class Budget:
             raise BudgetExceeded(f"The run has used its budget of {self.tokens} tokens (GRAPHNEST_RUN_MAX_TOKENS).")
         if self.cost and (run.usage.cost or 0) >= self.cost:
             raise BudgetExceeded(f"The run has used its budget of ${self.cost:g} (GRAPHNEST_RUN_MAX_COST).")
+        if run.parent and any(each is not None and each <= 0 for each in self.left(run)):
+            raise BudgetExceeded(f"The run has used what was left of its caller's budget, in `{run.parent.service}`.")
+
+    def left(self, run: RunContext) -> tuple[int | None, float | None]:
+        """The tokens and dollars that `run` may still spend, within its parent's budget too."""
+        tokens, cost = (run.parent.tokens_left, run.parent.cost_left) if run.parent else (None, None)
+        return (
+            min((each - run.usage.total_tokens for each in (self.tokens, tokens) if each is not None), default=None),
+            min((each - (run.usage.cost or 0) for each in (self.cost, cost) if each is not None), default=None),
+        )
 
 
 class Route:

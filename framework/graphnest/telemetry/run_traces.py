@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from graphnest.checkpoints import Serializer
 from graphnest.context import Caller, Usage
 from graphnest.context.caller import STATE_WRITE
@@ -45,7 +43,7 @@ class RunTraces:
 
 
 def _summary(run: Run) -> dict[str, Any]:
-    failure = run.failure
+    failure, parent = run.failure, run.spec.parent
     return {
         "run_id": run.id,
         "execution_id": run.execution,
@@ -58,5 +56,5 @@ def _summary(run: Run) -> dict[str, Any]:
         "duration_ms": milliseconds(run.started_at, run.ended_at),
         "usage": (run.usage or Usage()).report(),
         "error": failure and {"code": failure.code, "detail": failure.message, "type": failure.kind or None},
-        "parent": run.spec.parent and msgspec.structs.asdict(run.spec.parent),
+        "parent": parent and {name: getattr(parent, name) for name in ("service", "thread_id", "run_id", "depth")},
     }
