@@ -67,7 +67,7 @@ class Checkpointer(BlockingSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        """Looks at every channel, whatever `new_versions` says, since a node may have edited one in place."""
+        """Once a node has run, it looks at every channel, whatever `new_versions` says, for edits made in place."""
         thread_id = _thread_id(config)
         saved = config_of(thread_id, config["configurable"].get("checkpoint_ns", ""), checkpoint["id"])
         active = self._source.active(thread_id)
@@ -75,7 +75,9 @@ class Checkpointer(BlockingSaver):
             await log.load()
             if has_transcripts(checkpoint):
                 checkpoint = await with_lists(checkpoint, Reader(log, self._serializer, config).channel)
-            tool_calls = stage_checkpoint(log, self._serializer, config, checkpoint, metadata)
+            is_input = active is not None and metadata.get("source") == "input"
+            as_loaded = checkpoint["channel_values"].keys() - new_versions if is_input else ()
+            tool_calls = stage_checkpoint(log, self._serializer, config, checkpoint, metadata, as_loaded)
         if active and is_unaided():
             asyncio.run_coroutine_threadsafe(active.checkpointed(saved, checkpoint, tool_calls), self._source.loop)
         elif active:

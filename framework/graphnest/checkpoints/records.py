@@ -1,6 +1,6 @@
 """Between LangGraph's checkpoints and a log's records."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 from langchain_core.runnables import RunnableConfig
@@ -23,14 +23,19 @@ def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
 
 
 def stage_checkpoint(
-    log: ThreadLog, serializer: Serializer, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    log: ThreadLog,
+    serializer: Serializer,
+    config: RunnableConfig,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    as_loaded: Collection[str] = (),
 ) -> bool:
     """Returns whether a message list in the checkpoint newly ends with tool calls."""
     given, channels = config["configurable"], checkpoint["channel_values"]
     ns = given.get("checkpoint_ns", "")
     packed = serializer.dumps(get_checkpoint_metadata(config, metadata), "the metadata")
     saved = Saved(ns, checkpoint["id"], given.get("checkpoint_id"), {}, packed, _rest(serializer, checkpoint), 0)
-    log.staging.checkpoint(saved, channels)
+    log.staging.checkpoint(saved, channels, as_loaded)
     # A delta channel has no value in most checkpoints, so its writes count too.
     calls = awaited_calls(channels.values()).union(log.tool_calls.pop(_WRITTEN + ns, ()))
     before = log.tool_calls.pop(ns, ())

@@ -1,5 +1,6 @@
 """A self-contained stretch of a log, indexed in memory."""
 
+from collections.abc import Collection
 from typing import Any
 
 from graphnest.checkpoints.codec.classes import Classes
@@ -67,6 +68,15 @@ class Generation:
             self.discard()
             raise
         return trees, size
+
+    def fill(self, saved: Saved, channels: dict[str, Any], as_loaded: Collection[str] = ()) -> None:
+        """Encodes the channels into `saved`. Those `as_loaded` take their parent's trees, without being looked at."""
+        parent = self.checkpoints.get(saved.ns, {}).get(saved.parent_id or "") if as_loaded else None
+        kept = {name: tree for name, tree in parent.channels.items() if name in as_loaded} if parent else {}
+        trees, size = self.encode([each for each in channels.items() if each[0] not in kept])
+        fresh = iter(trees)
+        saved.channels = {name: kept.get(name) or next(fresh) for name in channels}
+        saved.size = size + parent.size if parent and kept else size
 
     def settle(self, frame: Frame) -> None:
         """Puts the entries that encoding has added into `frame`."""

@@ -1,7 +1,7 @@
 """Frames that are not committed yet, and how things get into them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from threading import RLock
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -57,17 +57,16 @@ class Staging:
             history.append(frame)
 
     @_locked
-    def checkpoint(self, saved: Saved, channels: dict[str, Any]) -> None:
-        """Stages `saved`, filling in its channels and size."""
+    def checkpoint(self, saved: Saved, channels: dict[str, Any], as_loaded: Collection[str] = ()) -> None:
+        """Stages `saved`, filling in its channels and size. The channels `as_loaded` hold what its parent's do."""
         _check_names(saved.ns, saved.id, saved.parent_id or "", *channels)
-        generation, named = self.history.current, list(channels.items())
-        trees, saved.size = generation.encode(named)
+        generation = self.history.current
+        generation.fill(saved, channels, as_loaded)
         if saved.ns == ROOT and self._outgrown(generation, saved):
             generation = Generation(self._classes, [])
-            trees, _ = generation.encode(named)
+            generation.fill(saved, channels)
             self.history.cut(generation)
             self._start(opens=True)
-        saved.channels = dict(zip(channels, trees, strict=True))
         self._settled(generation).checkpoints.append(saved)
         generation.index_checkpoint(saved)
 
