@@ -15,6 +15,8 @@ from graphnest.context import Owner
 from graphnest.storage import Storage
 
 _EMPTY_LOG_BYTES: Final = 6000
+_MAX_THREADS: Final = 1024
+"""Each counts for at least this share of the cache. A short thread loads about as quickly as the collector scans it."""
 
 
 class Logs:
@@ -44,7 +46,7 @@ class Logs:
         size = _EMPTY_LOG_BYTES + history.memory + sum(map(len, log.head.tail))
         if size <= self._capacity:
             log.run_id, history.reach = None, 0
-            self._cache[log.owner, log.thread_id] = log, size
+            self._cache[log.owner, log.thread_id] = log, max(size, self._capacity // _MAX_THREADS)
 
     def forget(self, owner: Owner, thread_id: str) -> None:
         self._cache.pop((owner, thread_id), None)

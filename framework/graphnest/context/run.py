@@ -73,6 +73,8 @@ class RunContext:
     usage: Usage = field(default_factory=Usage)
     journal: Journal = field(default_factory=Journal)
     events: Channel = field(default_factory=Channel)
+    is_streamed: bool = True
+    """False if the run was started without a stream, so that events about its tool calls would reach nobody."""
     durability: Durability | None = None
     outputs: dict[str, list[Any]] = field(default_factory=dict)
     """Lists that join the reply, such as `attachments` and `buttons`. They are stored with each commit."""

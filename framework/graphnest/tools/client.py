@@ -49,16 +49,21 @@ class McpRuntimeClient:
         With the model's `call_id`, the result still reaches the conversation if the node never returns it.
         """
         run, arguments = current_run(), {} if args is None else args
-        event = {"name": name, "call_id": call_id or str(uuid7())}
+        call = self._execute_aloud if run.is_streamed else self._executor.execute
+        result = await call(name, arguments, call_id=call_id or str(uuid7()))
+        if call_id and run.durability:
+            run.durability.keep_result(tool_message(result, name, call_id))
+        return result
+
+    async def _execute_aloud(self, name: str, arguments: object, *, call_id: str) -> ToolResult:
+        run, event = current_run(), {"name": name, "call_id": call_id}
         run.publish("tool", {**event, "status": "started", "args": _shown(run, arguments)})
         try:
-            result = await self._executor.execute(name, arguments, call_id=event["call_id"])
+            result = await self._executor.execute(name, arguments, call_id=call_id)
         except BaseException as error:
             run.publish("tool", {**event, "status": "waiting" if isinstance(error, GraphBubbleUp) else "error"})
             raise
         run.publish("tool", {**event, "status": "success" if result.success else "error", "result": result.content})
-        if call_id and run.durability:
-            run.durability.keep_result(tool_message(result, name, call_id))
         return result
 
 

@@ -176,6 +176,7 @@ class Attempt:
             deadline=time.monotonic() + self._parts.settings.run_timeout_seconds,
             usage=run.usage or Usage(),
             journal=Journal(self._progress),
+            is_streamed=bool(run.streaming.modes),
             durability=self._progress,
         )
         context.tokens.wanted = "messages" in run.streaming.modes

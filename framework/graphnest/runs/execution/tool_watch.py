@@ -41,8 +41,7 @@ class ToolWatch(BaseCallbackHandler):
         self._publish({**self._calls.pop(run_id, {}), "status": status})
 
     def _publish(self, event: dict[str, Any]) -> None:
-        if self._progress.run.streaming.modes:
-            context = self._progress.context
+        if (context := self._progress.context).is_streamed:
             context.publish(
                 "tool", json.loads(context.secrets.scrub_json(to_json(event))) if context.secrets else event
             )
