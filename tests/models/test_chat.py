@@ -20,7 +20,18 @@ from pydantic import BaseModel
 
 from graphnest.context import Journal
 from graphnest.models import BudgetExceeded, ModelError
-from tests.models.harness import VENDORS, MemoryJournal, chat_model, drive, events, graph_of, in_run, streamed_text
+from tests.models.harness import (
+    VENDORS,
+    MemoryJournal,
+    chat_model,
+    drive,
+    entry,
+    events,
+    graph_of,
+    in_run,
+    started,
+    streamed_text,
+)
 from tests.support.model_server import Gate, HttpError, Raw, Reply, ToolCall, call
 
 both_vendors = pytest.mark.parametrize("vendor", VENDORS)
@@ -317,3 +328,13 @@ async def test_each_call_has_one_span_without_content(model_server, monkeypatch,
     assert (good.name, good.attributes["gen_ai.provider.name"]) == ("chat m", vendor)
     assert (good.attributes["gen_ai.usage.input_tokens"], bad.attributes["error.type"]) == (7, "ModelFailed")
     assert "private" not in good.to_json() + bad.to_json()
+
+
+async def test_a_gateways_cookie_is_sent_back_for_as_long_as_it_holds(model_server):
+    for cookie in ("route=a", "route=b", "route=; Max-Age=0"):
+        model_server.script(HttpError(500, headers={"Set-Cookie": cookie}), "Done.")
+    async with started({"main": entry(model_server), "other": entry(model_server)}) as models:
+        for model_id in ("main", "other", "other"):
+            await (await models.initialize_chat_model(model_id=model_id)).ainvoke("Hi")
+    sent = [{name.lower(): value for name, value in each.headers.items()} for each in model_server.requests]
+    assert [headers.get("cookie") for headers in sent] == [None, "route=a", "route=a", "route=b", "route=b", None]

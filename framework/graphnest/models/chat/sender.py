@@ -23,9 +23,12 @@ class Sender:
         """The successful response. Its body has been read, unless the payload asks for a stream."""
         body, options = wire.split(payload)
         blank = self._blank(options) if options else self._usual
-        request = httpx2.Request("POST", blank.url, headers=blank.headers, content=body, extensions=blank.extensions)
+        pool = self._client._client
+        request = httpx2.Request(
+            "POST", blank.url, headers=blank.headers, cookies=pool.cookies, content=body, extensions=blank.extensions
+        )
         try:
-            response = await self._client._client.send(request, stream=bool(payload.get("stream")))
+            response = await pool.send(request, stream=bool(payload.get("stream")))
             if response.is_success:
                 return response
             await _read_and_close(response)
@@ -38,8 +41,11 @@ class Sender:
         return self._blank({})
 
     def _blank(self, options: dict[str, Any]) -> httpx2.Request:
-        request = self._client._build_request(FinalRequestOptions.construct(method="post", url=_PATH, **options))
+        asked = FinalRequestOptions.construct(method="post", url=_PATH, **options)
+        request = self._client._build_request(asked)
         request.headers.pop("content-length", None)
+        if "cookie" not in self._client._build_headers(asked):  # Those that a server set will change and expire.
+            request.headers.pop("cookie", None)
         return request
 
 
