@@ -4,7 +4,9 @@ import pytest
 from opentelemetry import trace
 
 from graphnest import ApprovalClient, McpRuntimeClient, current_run, reasoner, tool
+from graphnest.context import OPERATOR, Parent
 from graphnest.errors import NotFound
+from graphnest.runs import RunRequest, Runs
 from graphnest.testing import TestApp
 from graphnest.testing.scripted import ScriptedModel
 from tests.discovery import harness
@@ -106,6 +108,14 @@ async def test_a_child_stops_at_what_is_left_of_its_parents_budget(url, name, tw
         assert (await relay(roomy, ["shop__talk", {}]))["output"] == ["Done."]
         assert "its caller's budget, in `desk`" in (await relay(tight, ["shop__talk", {}]))["output"][0]
     assert len(model.calls) == 1
+
+
+async def test_a_repeated_call_is_the_same_one_though_its_parent_has_less_left(shop):
+    async def submit(tokens_left):
+        request = RunRequest(message="Hi", idempotency_key="k", parent=Parent("desk", "t", "r", 1, tokens_left))
+        return await shop.get(Runs).submit(OPERATOR, request, attached=True)
+
+    assert (await submit(20)).run.id == (await submit(10)).run.id
 
 
 SPENDER = service(name="shop", providers=[Spender])

@@ -33,7 +33,8 @@ class Idempotency:
     async def pin(self, caller: Caller, request: RunRequest, key: str) -> RunRequest:
         if len(key) > MAX_KEY:
             raise Invalid(f"An `Idempotency-Key` has at most {MAX_KEY} characters.")
-        fingerprint = digest([getattr(request, each.name) for each in fields(request) if each.name != "secrets"])
+        asked = replace(request, parent=None) if request.parent else request  # Its budget shrinks between repeats.
+        fingerprint = digest([getattr(asked, each.name) for each in fields(asked) if each.name != "secrets"])
         mine = KeyRecord(fingerprint, request.thread_id or new_id(), new_id(), time.time() + KEY_SECONDS)
         stored = await self._table.of(caller.owner).update(digest(key), "", lambda first: None if first else mine)
         first = stored.value if stored else mine
