@@ -167,8 +167,9 @@ async def test_an_expired_value_leaves_the_database(database_url):
         await app.get(Memory).set("code", 1234, scope="global", ttl_seconds=0.01)
 
         async def swept():
-            [stored] = await app.get(Storage).table(ENTRIES[True]).system.due(1e12, limit=5)
-            return not stored.value.value and not stored.value.key
+            # A scan that overlaps the sweep can meet the record before and after it, or miss it.
+            found = await app.get(Storage).table(ENTRIES[True]).system.due(1e12, limit=5)
+            return len(found) == 1 and not found[0].value.value and not found[0].value.key
 
         await eventually(swept)
 
