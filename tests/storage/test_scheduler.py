@@ -1,6 +1,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -156,3 +157,43 @@ async def test_a_record_that_a_page_repeats_is_not_handled_twice_at_once(table, 
     await eventually(lambda: "b" in started)
     await scheduler.on_stop()
     assert started == ["a", "b"]
+
+
+async def test_a_handler_that_ignores_every_cancellation_does_not_hold_up_the_stop(
+    table, notes, scheduler, monkeypatch, caplog
+):
+    monkeypatch.setattr("graphnest.storage.watch.STOP_GRACE_SECONDS", 0)
+    monkeypatch.setattr("graphnest.storage.cancelling.PATIENCE_SECONDS", 0.01)
+    tasks, released = [], asyncio.Event()
+
+    async def deaf(stored):
+        tasks.append(asyncio.current_task())
+        while not released.is_set():
+            with suppress(asyncio.CancelledError):
+                await released.wait()
+
+    await add(notes, ["job"])
+    scheduler.watch(table, deaf, every=NEVER)
+    await eventually(lambda: tasks)
+    _, late = await asyncio.wait([asyncio.create_task(scheduler.on_stop())], timeout=30)
+    released.set()
+    await asyncio.wait(tasks)
+    assert not late and "ignored their cancellation" in caplog.text
+
+
+async def test_polling_ends_though_a_poll_swallows_the_cancellation(table, scheduler, monkeypatch):
+    polls = []
+
+    async def due(*_, **__):
+        polls.append(asyncio.current_task())
+        if len(polls) == 1:
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        return []
+
+    monkeypatch.setattr(SystemHandle, "due", due)
+    scheduler.watch(table, claiming(table, []), every=0.01)
+    await eventually(lambda: polls)
+    async with asyncio.timeout(30):
+        await scheduler.on_stop()
+    assert len(polls) == 1 and polls[0].done()

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from graphnest.errors import Unavailable
+from graphnest.storage.cancelling import cancel_all
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +24,7 @@ class Repeat:
         """Cancel the round that is under way. No other follows, even if a library in it swallows the cancellation."""
         task, self._task = self._task, None
         if task:
-            task.cancel()
-            await asyncio.wait([task])
+            await cancel_all([task])
 
     async def _forever(self) -> None:
         while self._task:

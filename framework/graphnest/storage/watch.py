@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from graphnest.context import Owner, wait_at_most
 from graphnest.errors import Unavailable
+from graphnest.storage.cancelling import cancel_all
 from graphnest.storage.collection import T
 from graphnest.storage.driver import Revision, Stale
 from graphnest.storage.stored import Stored
@@ -55,14 +56,12 @@ class Watch(Generic[T]):
         self._poller = asyncio.create_task(self._poll_forever())
 
     async def stop(self) -> None:
-        if self._poller:
-            self._poller.cancel()
-            await asyncio.wait([self._poller])
+        poller, self._poller = self._poller, None
+        if poller:
+            await cancel_all([poller])
         if self._handlers:
             _, late = await asyncio.wait(self._handlers, timeout=STOP_GRACE_SECONDS)
-            for task in late:
-                task.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
+            await cancel_all(late)
 
     def wake(self, at: float | None) -> None:
         """Only the earliest alarms are kept; polling finds the records of the others."""
@@ -71,7 +70,7 @@ class Watch(Generic[T]):
         self._signal.set()
 
     async def _poll_forever(self) -> None:
-        while True:
+        while self._poller:
             now = time.time()
             del self._alarms[: bisect.bisect_right(self._alarms, now)]
             try:
