@@ -7,13 +7,15 @@ from typing import Annotated, Any, cast, get_type_hints
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
 
 from graphnest.auth import AuthRequest, Gatekeeper
 from graphnest.context import Caller
 from graphnest.di import Route
 from graphnest.errors import StartupError
+from graphnest.http.budget import BodyBudget
 from graphnest.http.deferred import DeferredRoute
-from graphnest.http.request import BoundedRequest
+from graphnest.http.request import SHARE, BoundedRequest
 from graphnest.http.responses import ErrorBody, respond
 from graphnest.http.settings import HttpSettings
 
@@ -30,8 +32,8 @@ Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 def mount(app: FastAPI, routes: Iterable[Route], gatekeeper: Gatekeeper, settings: HttpSettings) -> None:
     """Routes with no parameter in their path come first, so that `/threads/search` is never a thread's id."""
-    max_bytes = int(settings.max_body_mb * 2**20)
-    kinds = {True: _route_class(None, max_bytes), False: _route_class(gatekeeper, max_bytes)}
+    budget = BodyBudget(int(settings.max_body_mb * 2**20), int(settings.max_bodies_mb * 2**20))
+    kinds = {True: _route_class(None, budget), False: _route_class(gatekeeper, budget)}
     for route in sorted(routes, key=lambda each: "{" in each.path):
         build = functools.partial(_built, app, route, kinds[route.public])
         is_ours = route.handler.__module__.startswith("graphnest.")
@@ -46,9 +48,16 @@ def _built(app: FastAPI, route: Route, kind: type[APIRoute]) -> APIRoute:
     return cast(APIRoute, app.router.routes.pop())
 
 
-def _route_class(gatekeeper: Gatekeeper | None, max_bytes: int) -> type[APIRoute]:
+def _route_class(gatekeeper: Gatekeeper | None, budget: BodyBudget) -> type[APIRoute]:
     class Guarded(APIRoute):
         """The caller is identified before the body is read."""
+
+        async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+            try:
+                await super().handle(scope, receive, send)
+            finally:
+                if SHARE in scope:
+                    scope[SHARE].release()
 
         def get_route_handler(self) -> Handler:
             handle = super().get_route_handler()
@@ -57,7 +66,7 @@ def _route_class(gatekeeper: Gatekeeper | None, max_bytes: int) -> type[APIRoute
                 try:
                     if gatekeeper:
                         request.scope[CALLER] = await gatekeeper.identify(credentials_of(request))
-                    return await handle(BoundedRequest(request, max_bytes))
+                    return await handle(BoundedRequest(request, budget))
                 except Exception as error:
                     return await respond(request, error)
 

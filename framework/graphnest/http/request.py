@@ -1,16 +1,28 @@
 """A request whose JSON is measured before it is parsed. Bytes alone do not bound memory: `{},` grows 25 times."""
 
+import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NoReturn
 
 from fastapi import Request
 
-from graphnest.errors import Invalid, TooLarge
+from graphnest.errors import GraphnestError, Invalid, TooLarge
+from graphnest.http.budget import SMALL_BYTES, BodyBudget, Share
 
+SHARE = "graphnest.share"
+"""The key of a large body's `Share` in its request's ASGI scope. Whoever sends the response releases it."""
+SLOWEST_RATE = 32 << 10
+STALLED_SECONDS = 20
+"""How far a large body may fall behind `SLOWEST_RATE`, in bytes a second. Being ahead earns nothing."""
 MAX_VALUES = 500_000
+VALUE_BYTES = 16
+"""A JSON value takes a run about as much memory as this much text does."""
 MAX_DEPTH = 200
 MAX_WIDE_BYTES = 24 << 20
 """One character outside ASCII makes Python keep its whole string at up to four bytes a character, in every copy."""
@@ -19,33 +31,74 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
+class Stalled(GraphnestError):
+    status, code = 408, "body_stalled"
+
+
 class BoundedRequest(Request):
-    def __init__(self, request: Request, max_bytes: int) -> None:
+    def __init__(self, request: Request, budget: BodyBudget) -> None:
         super().__init__(request.scope, request.receive)
-        self._max_bytes = max_bytes
+        self._budget = budget
 
     async def stream(self) -> AsyncGenerator[bytes]:
-        """Every way of reading the body ends here. A declared length past the limit is refused unread."""
-        declared, size = self.headers.get("content-length", ""), 0
-        self._check(int(declared[:20]) if declared.isascii() and declared.isdigit() else 0)
-        async for chunk in super().stream():
+        """Every way of reading the body ends here. A declared length that cannot fit is refused unread."""
+        if hasattr(self, "_body"):
+            yield self._body
+            return
+        length, size = self.headers.get("content-length", ""), 0
+        self._check(declared := int(length[:20]) if length.isascii() and length.isdigit() else 0)
+        if declared > SMALL_BYTES:
+            self._share.check_room(declared)
+        async for chunk in (chunks := super().stream()):
             self._check(size := size + len(chunk))
             yield chunk
+            if size > SMALL_BYTES:
+                async for later in self._rest(chunks, size):
+                    yield later
+
+    async def _rest(self, chunks: AsyncIterator[bytes], size: int) -> AsyncGenerator[bytes]:
+        """What follows once a body has proved large. It holds room that others may need, so it has to keep coming."""
+        share, patience = self._share, float(STALLED_SECONDS)
+        share.grow_to(size)
+        while True:
+            began = time.monotonic()
+            if not (chunk := await _next(chunks, patience)):
+                break
+            patience = min(STALLED_SECONDS, patience - (time.monotonic() - began) + len(chunk) / SLOWEST_RATE)
+            self._check(size := size + len(chunk))
+            share.grow_to(size)
+            yield chunk
+        share.release_later()
 
     def _check(self, size: int) -> None:
-        if size > self._max_bytes:
-            raise TooLarge(f"The body is larger than {self._max_bytes / 2**20:g} MB.")
+        if size > self._budget.max_body:
+            raise TooLarge(f"The body is larger than {self._budget.max_body / 2**20:g} MB.")
 
     async def json(self) -> Any:
-        return json.loads(await json_bytes(self), parse_constant=_no_constant)
+        """Nothing is parsed that would be too large or too deep, or that the process has no room for."""
+        body = await self.body()
+        containers = _containers(body)
+        is_plain = containers <= MAX_DEPTH and _weight(body, containers + body.count(b",")) <= SMALL_BYTES
+        if not is_plain and (weight := _weight(body, _measure(body))) > SMALL_BYTES:
+            self._share.grow_to(min(weight, self._budget.total))
+            self._share.release_later()
+        return json.loads(body, parse_constant=_no_constant)
+
+    @cached_property
+    def _share(self) -> Share:
+        share = self.scope[SHARE] = Share(self._budget)
+        return share
 
 
-async def json_bytes(request: Request) -> bytes:
-    """The body, for a JSON parser, unless it would be too large or too deep once parsed."""
-    body = await request.body()
-    if len(body) > MAX_VALUES or _containers(body) > MAX_DEPTH:
-        _measure(body)
-    return body
+async def _next(chunks: AsyncIterator[bytes], seconds: float) -> bytes:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await anext(chunks, b"")
+    raise Stalled(f"The body stopped arriving, or came at less than {SLOWEST_RATE >> 10} KB a second.")
+
+
+def _weight(body: bytes, values: int) -> int:
+    return len(body) + VALUE_BYTES * values
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -53,19 +106,21 @@ def _no_constant(name: str) -> NoReturn:
     raise Invalid(f"The body holds `{name}`, which is not JSON. Send a finite number, or `null`.")
 
 
-def _measure(body: bytes) -> None:
+def _measure(body: bytes) -> int:
+    """The number of values."""
     if not json.detect_encoding(body).startswith("utf-8"):
         raise Invalid("The body is not UTF-8.")
     most_quotes = 4 * MAX_VALUES  # Each value may be a string, with a key. Any further strings count as structure.
     parts = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes)
     structure = b"".join(parts[::2])
-    if structure.count(b",") + _containers(structure) > MAX_VALUES:
+    if (values := structure.count(b",") + _containers(structure)) > MAX_VALUES:
         raise TooLarge(f"The body holds more than {MAX_VALUES:,} JSON values. Send bulk data as text.")
     steps = memoryview(structure.translate(_STEPS, _NOT_BRACKETS)[: 2 * MAX_VALUES]).cast("b")
     if max(accumulate(steps), default=0) > MAX_DEPTH:
         raise Invalid(f"The body is nested too deeply: the limit is {MAX_DEPTH} levels.")
     if len(body) > MAX_WIDE_BYTES and _wide_bytes(body, parts[1::2]) > MAX_WIDE_BYTES:
         raise TooLarge(f"The strings that are not plain ASCII may have {MAX_WIDE_BYTES >> 20} MB together.")
+    return values
 
 
 def _containers(text: bytes) -> int:
