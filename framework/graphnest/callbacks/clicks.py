@@ -17,6 +17,7 @@ from graphnest.context import Caller, RunContext, to_json
 from graphnest.errors import Conflict, Gone, GraphnestError, NotFound, RateLimited, Unavailable
 from graphnest.runs import RunSettings
 from graphnest.runs.state.replicas import Replicas
+from graphnest.storage.cancelling import cancel_all
 
 _UNKNOWN = "The button's handler did not finish, so whether it took effect is unknown."
 _STORE_ATTEMPTS = 5
@@ -58,9 +59,7 @@ class Clicks:
             await asyncio.wait(self._tasks, timeout=self._drain_seconds)
 
     async def on_stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     async def _is_armed(self, panel: Panel, button: Button) -> bool:
         state = panel.state_of(button)
