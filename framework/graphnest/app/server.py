@@ -24,7 +24,7 @@ from graphnest.telemetry.logs import configure_logging
 logger = logging.getLogger("graphnest")
 _KEEP_ALIVE_SECONDS = 620
 """Longer than the idle limit of common proxies and client pools, so that they close a connection first."""
-_THRESHOLDS = (20_000, 3, 3)
+_THRESHOLDS = (12_000, 0, 0)
 """Each run leaves cycles. Collecting sooner mostly scans the runs that are going; later, too many megabytes wait."""
 _CLOSING_SECONDS = 20
 _LEFTOVER_SECONDS = 2
