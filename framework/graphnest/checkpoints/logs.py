@@ -16,7 +16,7 @@ from graphnest.storage import Storage
 
 _EMPTY_LOG_BYTES: Final = 6000
 _MAX_THREADS: Final = 1024
-"""Each counts for at least this share of the cache. A short thread loads about as quickly as the collector scans it."""
+"""Each counts for at least this share of the cache. Short threads are quick to load, and many slow the collector."""
 
 
 class Logs:
