@@ -63,7 +63,7 @@ class Incoming:
             is_current = outcome.run.status != "waiting" or await self._still_waits(ticket.key, outcome.run)
             if is_current and (answer := await self._read(call, ticket.key, outcome)):
                 return answer
-            latest = await self._latest(ticket.key, _execution(outcome.run))
+            latest = await self._latest(ticket.key, outcome.run.execution)
             if latest and latest.id != outcome.run.id:
                 ticket = await self._runs.join(ticket.key, latest.id)
             elif is_current:
@@ -90,10 +90,10 @@ class Incoming:
     async def _earlier(self, key: Key, parent: Parent | None) -> Run | None:
         """The thread's owner can add runs to it, but none that has a parent."""
         runs = [run for run in await self._newest_first(key) if run.spec.parent or not parent]
-        return next((run for run in runs if _execution(run) == _execution(runs[-1])), None)
+        return next((run for run in runs if run.execution == runs[-1].execution), None)
 
     async def _latest(self, key: Key, execution_id: str) -> Run | None:
-        return next((run for run in await self._newest_first(key) if _execution(run) == execution_id), None)
+        return next((run for run in await self._newest_first(key) if run.execution == execution_id), None)
 
     async def _newest_first(self, key: Key) -> list[Run]:
         try:
@@ -112,7 +112,7 @@ class Incoming:
 
     async def _still_waits(self, key: Key, run: Run) -> bool:
         pause = (await self._threads.get(key)).pause
-        return pause is not None and pause.execution_id == _execution(run)
+        return pause is not None and pause.execution_id == run.execution
 
     async def _read(self, call: Call, key: Key, outcome: Outcome) -> Answer | None:
         """None if all is decided, so that the run is about to go on."""
@@ -135,13 +135,9 @@ class Incoming:
         """The usage is that of the whole execution so far, which each wait splits into one more run."""
         last, usage = outcome.run, Usage()
         runs = await self._newest_first(key) if last.execution_id else []
-        for run in [last, *(run for run in runs if _execution(run) == _execution(last) and run.id != last.id)]:
+        for run in [last, *(run for run in runs if run.execution == last.execution and run.id != last.id)]:
             usage.include(run.usage.models if run.usage else {})
         return {**_ids(outcome), "usage": usage.report()}
-
-
-def _execution(run: Run) -> str:
-    return run.execution
 
 
 def _ids(outcome: Outcome) -> dict[str, Any]:

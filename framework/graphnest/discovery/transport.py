@@ -40,7 +40,7 @@ class Transport:
 
     def __init__(self, directory: Directory, hops: Hops, service: ServiceInfo, models: ModelsSettings) -> None:
         self._directory, self._hops, self._own = directory, hops, service.name
-        self._budget = Budget(models.run_max_tokens, models.run_max_cost)
+        self._budget = Budget.of(models)
 
     async def on_stop(self) -> None:
         if "_http" in self.__dict__:

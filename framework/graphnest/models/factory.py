@@ -37,7 +37,7 @@ class ModelFactory:
         self.catalog = catalog
         self.endpoints = {name: Endpoint.of(name, spec, environment) for name, spec in catalog.models.items()}
         self._settings, self._config, self._clients = settings, config, clients
-        self.budget = Budget(settings.run_max_tokens, settings.run_max_cost)
+        self.budget = Budget.of(settings)
         self._loop = asyncio.get_running_loop()
         self._schemas = ToolSchemas()
         self._routes: dict[str, Route] = {}

@@ -15,6 +15,7 @@ from graphnest.models.endpoint import Endpoint
 from graphnest.models.failures import BudgetExceeded
 from graphnest.models.limiter import StatelessRateLimiter
 from graphnest.models.pricing import Pricing, Spent
+from graphnest.models.settings import ModelsSettings
 
 T = TypeVar("T")
 Attempt = Callable[[], Awaitable[tuple[T, Spent]]]
@@ -27,6 +28,10 @@ class Budget:
 
     tokens: int | None = None
     cost: float | None = None
+
+    @classmethod
+    def of(cls, settings: ModelsSettings) -> "Budget":
+        return cls(settings.run_max_tokens, settings.run_max_cost)
 
     def check(self, run: RunContext) -> None:
         if self.tokens and run.usage.total_tokens >= self.tokens:
